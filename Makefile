@@ -38,6 +38,10 @@ measure: downloads
 	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/targets.py
 	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/finetune_memory.py
 	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/frameworks.py
+	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_faults.py
+	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_costs.py
+	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_formats.py
+	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/reshard_matrix.py
 	$(BIN)/python benchmarks/slurm_trials.py
 	$(BIN)/shardbook sandbox shardbook run --launcher slurm --record
 

@@ -77,7 +77,7 @@ def test_an_unmodified_job_script_passes_the_check(tmp_path, name, nodes):
 
 
 @pytest.mark.parametrize(
-    "name", ["fsdp", "tensor", "pipeline", "deepspeed_pipeline", "accelerate_ddp"]
+    "name", ["fsdp", "tensor", "pipeline", "deepspeed_pipeline", "accelerate_ddp", "elastic"]
 )
 def test_each_kind_of_parallelism_crosses_both_nodes_of_a_centres_cluster(tmp_path, name):
     profile = write_profile(

@@ -13,6 +13,7 @@ from shardbook.files import Frozen, Line, load
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
 Script = Annotated[str, Field(pattern=r"^\w+\.py$")]
+Flag = Annotated[str, Field(pattern=r"^--[a-z-]+(=[\w:@.,]+)?$")]  # needs no quotes in a shell
 Package = Annotated[Line, AfterValidator(lambda text: Requirement(text) and text)]
 
 
@@ -29,6 +30,8 @@ class Manifest(Frozen):
     install: Script | None = None
     launch: Literal["torchrun", "python", "srun", "own"] = "torchrun"
     command: Line | None = None
+    torchrun: list[Flag] = Field(default_factory=list)
+    sbatch: list[Flag] = Field(default_factory=list)
     ranks: PositiveInt
     gpus_per_rank: PositiveInt = 1
     cores_per_gpu: PositiveInt = 4
@@ -52,6 +55,8 @@ class Manifest(Frozen):
             raise ValueError(f'ranks: launch = "python" starts one process, not {self.ranks}')
         if self.launch == "own" and not self.command:
             raise ValueError('command: launch = "own" needs the command that starts it')
+        if self.torchrun and self.launch != "torchrun":
+            raise ValueError(f'torchrun: launch = "{self.launch}" would ignore these options')
         if self.ranks % self.nodes:
             raise ValueError(f"nodes: {self.ranks} ranks do not divide among {self.nodes} nodes")
         return self
@@ -74,7 +79,7 @@ class Example:
 
     @property
     def own_launch(self) -> str | None:
-        """The shell code that ends the job script, in place of the usual srun line."""
+        """The shell code that ends the job script: it replaces the srun line, or calls it."""
         path = self.folder / "launch.sh"
         return path.read_text(encoding="utf-8") if path.exists() else None
 

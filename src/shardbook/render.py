@@ -27,7 +27,8 @@ def launch_command(example: Example) -> str:
         return manifest.command
     if manifest.launch == "python":
         return f"python {manifest.script}"
-    return f"torchrun --standalone --nproc-per-node={manifest.ranks} {manifest.script}"
+    options = " ".join([f"--nproc-per-node={manifest.ranks}", *manifest.torchrun])
+    return f"torchrun --standalone {options} {manifest.script}"
 
 
 def commands(example: Example, profile: Profile) -> dict[str, list[str]]:

@@ -1,0 +1,78 @@
+"""Survive a dead rank: torchrun starts all ranks again, and they load the last checkpoint."""
+
+import os
+import signal
+from itertools import islice
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+from common.checkpoints import DEFAULT_FOLDER, Checkpoints
+from common.data import batches
+from common.device import TIMEOUT, backend_for, pick_device
+from common.fingerprint import say_fingerprint
+from common.layout import require_divisible
+from common.model import Transformer, next_token_loss
+from common.options import option_parser, parse_options, positive
+from common.recorder import Recorder
+from common.report import say
+
+parser = option_parser()
+parser.add_argument("--checkpoints", type=Path, default=DEFAULT_FOLDER, help="their folder")
+parser.add_argument("--save-every", type=positive, default=5, help="steps")
+parser.add_argument("--kill-at", type=int, default=13, help="the last rank's last step; 0: never")
+
+
+def join_ranks(device: torch.device, attempt: int) -> None:
+    """torchrun's store outlives the ranks, and still has the addresses of the dead ones."""
+    store, rank, world_size = next(dist.rendezvous("env://", timeout=TIMEOUT))
+    fresh = dist.PrefixStore(f"attempt-{attempt}", store)
+    backend = backend_for(device)
+    dist.init_process_group(backend, store=fresh, rank=rank, world_size=world_size, timeout=TIMEOUT)
+
+
+def main() -> None:
+    options = parse_options(parser)
+    device = pick_device(options.device)
+    attempt = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
+    join_ranks(device, attempt)
+    rank, world_size = dist.get_rank(), dist.get_world_size()
+    require_divisible(options.batch, "rows", world_size, option="--batch")
+    name = f"attempt_{attempt}" if options.kill_at else "unbroken"
+
+    torch.manual_seed(0)
+    model = Transformer(options.size)
+    mesh = init_device_mesh(device.type, (world_size,))
+    for module in [*model.blocks.values(), model]:
+        fully_shard(module, mesh=mesh)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, foreach=True)
+
+    checkpoints, step = Checkpoints(options.checkpoints), 0
+    if saved := checkpoints.latest():
+        saved.load(model, optimizer)
+        step = saved.step
+        say_fingerprint("resumed", step, model, optimizer, name)
+
+    with Recorder(model, name) as recorder:  # feeds check.py
+        for batch in islice(batches(options), step, None):
+            step += 1
+            loss = next_token_loss(model, batch.chunk(world_size)[rank].to(device))
+            if (attempt, rank, step) == (0, world_size - 1, options.kill_at):
+                say("killed in step {killed_step}", name, killed_step=step)
+                os.kill(os.getpid(), signal.SIGKILL)  # as when the host runs out of memory
+            loss.backward()
+            recorder.step(loss)
+            optimizer.step()
+            optimizer.zero_grad()
+            if step % options.save_every == 0:
+                checkpoints.save(step, model, optimizer)
+
+    say_fingerprint("ended", step, model, optimizer, name)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Outlive the time limit: when the file checkpoints/stop appears, save and leave."""
+
+import time
+from itertools import islice
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+from common.checkpoints import DEFAULT_FOLDER, Checkpoints
+from common.data import batches
+from common.device import TIMEOUT, backend_for, pick_device
+from common.fingerprint import say_fingerprint
+from common.layout import require_divisible
+from common.model import Transformer, next_token_loss
+from common.options import option_parser, parse_options, positive
+from common.recorder import Recorder
+
+parser = option_parser()
+parser.add_argument("--checkpoints", type=Path, default=DEFAULT_FOLDER, help="their folder")
+parser.add_argument("--save-every", type=positive, default=100, help="steps, should a node fail")
+parser.add_argument("--pause", type=float, default=0, help="seconds a step, to reach a time limit")
+parser.add_argument("--name", help="of this launch, in its output")
+
+
+def must_stop(stop: Path, device: torch.device) -> bool:
+    """Rank 0 looks, and tells the others. If each looked, they could stop at different steps."""
+    answer = torch.tensor(int(dist.get_rank() == 0 and stop.exists()), device=device)
+    dist.broadcast(answer, src=0)
+    return bool(answer)
+
+
+def main() -> None:
+    options = parse_options(parser)
+    device = pick_device(options.device)
+    dist.init_process_group(backend_for(device), timeout=TIMEOUT)
+    rank, world_size = dist.get_rank(), dist.get_world_size()
+    require_divisible(options.batch, "rows", world_size, option="--batch")
+
+    torch.manual_seed(0)
+    model = Transformer(options.size)
+    mesh = init_device_mesh(device.type, (world_size,))
+    for module in [*model.blocks.values(), model]:
+        fully_shard(module, mesh=mesh)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, foreach=True)
+
+    checkpoints = Checkpoints(options.checkpoints)
+    saved = checkpoints.latest()
+    step = saved.step if saved else 0
+    name = options.name or f"from_{step}"
+    if saved:
+        saved.load(model, optimizer)
+        say_fingerprint("resumed", step, model, optimizer, name)
+
+    with Recorder(model, name) as recorder:  # feeds check.py
+        for batch in islice(batches(options), step, None):
+            loss = next_token_loss(model, batch.chunk(world_size)[rank].to(device))
+            loss.backward()
+            recorder.step(loss)
+            optimizer.step()
+            optimizer.zero_grad()
+            time.sleep(options.pause)
+            step += 1
+
+            stopping = must_stop(options.checkpoints / "stop", device)
+            if stopping or step % options.save_every == 0 or step == options.steps:
+                checkpoints.save(step, model, optimizer)
+            if stopping:
+                break
+
+    finished = step >= options.steps
+    say_fingerprint("ended" if finished else "stopped", step, model, optimizer, name)
+    if rank == 0:
+        (options.checkpoints / "stop").unlink(missing_ok=True)
+        if finished:  # torchrun hides the ranks' exit codes, so a file tells the job script
+            (options.checkpoints / "finished").touch()
+        else:
+            (options.checkpoints / "finished").unlink(missing_ok=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

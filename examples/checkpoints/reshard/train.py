@@ -1,0 +1,63 @@
+"""Save under one layout, and go on under another.
+
+torchrun --standalone --nproc-per-node=4 train.py --layouts fsdp --stop-after 10
+torchrun --standalone --nproc-per-node=2 train.py --layouts tensor pipeline
+"""
+
+from itertools import islice
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from common.checkpoints import DEFAULT_FOLDER, Checkpoints
+from common.data import batches
+from common.device import TIMEOUT, backend_for, pick_device
+from common.fingerprint import say_fingerprint
+from common.model import Transformer
+from common.options import Options, option_parser, parse_options, positive
+from common.recorder import Recorder
+from layouts import LAYOUTS
+
+parser = option_parser()
+parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=["fsdp"], help="each in turn")
+parser.add_argument("--checkpoints", type=Path, default=DEFAULT_FOLDER, help="their folder")
+parser.add_argument("--stop-after", type=positive, help="save and stop after this step")
+
+
+def train(layout: str, folder: Path, options: Options, device: torch.device, name: str) -> None:
+    checkpoints = Checkpoints(folder)
+    saved = checkpoints.latest()
+    torch.manual_seed(0)
+    model, passes = LAYOUTS[layout](Transformer(options.size), options, device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, foreach=True)
+    step = 0
+    if saved:
+        saved.load(model, optimizer)  # cut first, then load: each rank asks for what it holds
+        step = saved.step
+        say_fingerprint("resumed", step, model, optimizer, name)
+
+    with Recorder(model, name) as recorder:  # feeds check.py
+        for batch in islice(batches(options), step, options.stop_after):
+            recorder.step(passes(batch.to(device)))
+            optimizer.step()
+            optimizer.zero_grad()
+            step += 1
+            if step == options.stop_after:
+                checkpoints.save(step, model, optimizer)
+    say_fingerprint("ended", step, model, optimizer, name)
+
+
+def main() -> None:
+    options = parse_options(parser)
+    if options.stop_after and len(options.layouts) > 1:
+        parser.error("--stop-after saves, so give it one layout")
+    device = pick_device(options.device)
+    dist.init_process_group(backend_for(device), timeout=TIMEOUT)
+    for layout in options.layouts:
+        train(layout, options.checkpoints, options, device, f"{layout}_{dist.get_world_size()}")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

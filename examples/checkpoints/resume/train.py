@@ -1,0 +1,97 @@
+"""Stop and resume: the same command goes on from the newest checkpoint, to the same bits."""
+
+import time
+from pathlib import Path
+from statistics import median
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+from common.checkpoints import DEFAULT_FOLDER, Checkpoints
+from common.device import TIMEOUT, backend_for, pick_device
+from common.fingerprint import say_fingerprint
+from common.layout import refuse, require_divisible
+from common.model import Transformer, next_token_loss
+from common.options import option_parser, parse_options, positive
+from common.recorder import Recorder
+from common.report import say
+from loader import Loader, with_noise
+from random_state import RandomState
+
+parser = option_parser()
+parser.add_argument("--checkpoints", type=Path, default=DEFAULT_FOLDER, help="their folder")
+parser.add_argument("--save-every", type=positive, default=5, help="steps")
+parser.add_argument("--keep", type=positive, default=2, help="how many checkpoints")
+parser.add_argument("--background", action="store_true", help="train on while a save is written")
+parser.add_argument("--stop-after", type=positive, help="save and stop after this step")
+parser.add_argument("--name", default="", help="of this launch, in its output")
+
+
+def say_pauses(pauses: list[float], checkpoints: Checkpoints, name: str) -> None:
+    if pauses and dist.get_rank() == 0:
+        say(
+            "{saves} saves {how}: training stood still for {pause_seconds:.3f} s each; kept {kept}",
+            name,
+            saves=len(pauses),
+            how="in the background" if checkpoints.background else "in the foreground",
+            pause_seconds=median(pauses),
+            kept=", ".join(path.name for path in checkpoints.whole()),
+        )
+
+
+def main() -> None:
+    options = parse_options(parser)
+    device = pick_device(options.device)
+    dist.init_process_group(backend_for(device), timeout=TIMEOUT)
+    rank, world_size = dist.get_rank(), dist.get_world_size()
+    require_divisible(options.batch, "rows", world_size, option="--batch")
+
+    torch.manual_seed(0)
+    model = Transformer(options.size)
+    mesh = init_device_mesh(device.type, (world_size,))
+    for module in [*model.blocks.values(), model]:
+        fully_shard(module, mesh=mesh)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, foreach=True)
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, total_iters=options.steps)
+    loader = Loader(options)
+    torch.manual_seed(1 + rank)  # from here on, each rank has noise of its own
+
+    # Under one key, all ranks' values count as copies, and one is stored. Hence the rank's number.
+    rest = {"scheduler": scheduler, "loader": loader, f"random_{rank}": RandomState(device)}
+    checkpoints = Checkpoints(options.checkpoints, options.keep, options.background)
+    step = 0
+    if saved := checkpoints.latest():
+        if saved.ranks != world_size:
+            refuse(f"{saved.folder} has the random states of {saved.ranks} ranks: use as many.")
+        saved.load(model, optimizer, **rest)
+        step = saved.step
+        say_fingerprint("resumed", step, model, optimizer, options.name)
+
+    last, pauses = min(options.steps, options.stop_after or options.steps), []
+    with Recorder(model, options.name) as recorder:  # feeds check.py
+        while step < last:
+            rows = with_noise(next(loader).chunk(world_size)[rank])
+            loss = next_token_loss(model, rows.to(device))
+            loss.backward()
+            recorder.step(loss)
+            optimizer.step()
+            optimizer.zero_grad()
+            scheduler.step()
+            step += 1
+
+            if step % options.save_every == 0 or step == last:  # between steps, never within one
+                loss.item()  # a GPU must have ended the step, or its time would count as a pause
+                start = time.perf_counter()
+                checkpoints.save(step, model, optimizer, notes=None, **rest)
+                pauses.append(time.perf_counter() - start)
+    checkpoints.wait()  # or the job would end in the middle of its last save
+
+    say_pauses(pauses, checkpoints, options.name)
+    say_fingerprint("ended", step, model, optimizer, options.name)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

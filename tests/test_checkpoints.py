@@ -1,0 +1,33 @@
+"""A few of the faults and layouts that `make measure` tries in full."""
+
+import sys
+
+import pytest
+
+from shardbook.pack import unpack
+from support import BOOK, ROOT, replace_in, run
+
+pytestmark = pytest.mark.full
+
+
+def benchmark(script, *arguments):
+    command = ["bash", "tests/offline.sh", sys.executable, f"benchmarks/{script}", *arguments]
+    return run(*command, cwd=ROOT, PYTHONPATH="examples")
+
+
+def test_nothing_is_lost_to_kills_in_a_save_or_to_a_full_disk():
+    # While shards are written in the background, and between the rename and the deletion.
+    result = benchmark("checkpoint_faults.py", "1", "10")
+    assert result.stdout.endswith("survived 2 kills and a full disk\n"), result.stdout
+
+
+def test_a_pipelines_checkpoint_opens_in_one_process():
+    result = benchmark("reshard_matrix.py", "pipeline_2,tensor_2", "single_1")
+    assert result.returncode == 0, result.stdout
+
+
+def test_the_check_notices_a_random_state_that_was_not_restored(tmp_path):
+    folder = unpack(BOOK, BOOK.example("resume"), tmp_path)
+    replace_in(folder / "random_state.py", 'torch.set_rng_state(state["torch"])', "")
+    result = run(sys.executable, "check.py", "--steps", "2", "--ranks", "1", cwd=folder)
+    assert "FAILED: the fingerprint at the end" in result.stdout
