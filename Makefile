@@ -42,7 +42,9 @@ measure: downloads
 	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_costs.py
 	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_formats.py
 	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/reshard_matrix.py
+	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/check_training_trials.py
 	$(BIN)/python benchmarks/slurm_trials.py
+	$(BIN)/python benchmarks/slurm_faults.py
 	$(BIN)/shardbook sandbox shardbook run --launcher slurm --record
 
 setup: .venv/has-tests

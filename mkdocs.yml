@@ -111,6 +111,13 @@ nav:
       - frameworks/megatron.md
       - frameworks/accelerate.md
       - frameworks/lightning.md
+  - Checkpoints:
+      - checkpoints/resume.md
+      - checkpoints/reshard.md
+      - checkpoints/elastic.md
+      - checkpoints/requeue.md
+      - checkpoints/megatron.md
+      - checkpoints/formats.md
   - Clusters:
       - clusters/job-scripts.md
       - clusters/launching.md

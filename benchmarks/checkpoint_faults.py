@@ -141,7 +141,7 @@ def survive_full_disk(training: Training, folder: Path, modes: Sequence[bool]) -
         before, messages = newest_whole(folder), []
         for background in modes:
             status, output = training.launch(folder, *["--background"] * background)
-            messages += (found := re.findall(r"SaveFailed: (.*No space left.*)", output))
+            messages += (found := re.findall(r"SaveFailed: (.*the disk is full.*)", output))
             require(status == 1 and found, f"the full disk was not reported:\n{output}")
             left = [path.name for path in folder.iterdir()]
             require(left == [f"step-{before:06}"] and newest_whole(folder), f"it left {left}")

@@ -28,7 +28,8 @@ engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=confi
 engine.save_checkpoint("deepspeed")
 """
 COMMANDS = {
-    "distributed": "python -m torch.distributed.checkpoint.format_utils dcp_to_torch distributed whole.pt",
+    "distributed": "python -m torch.distributed.checkpoint.format_utils"
+    " dcp_to_torch distributed whole.pt",
     "whole.pt": "python inspect_checkpoint.py whole.pt --to-safetensors whole.safetensors",
     "deepspeed": "python deepspeed/zero_to_fp32.py deepspeed out --safe_serialization",
 }
@@ -52,8 +53,8 @@ def main() -> None:
                 raise RuntimeError(f"{command}:\n{result.stdout}{result.stderr}")
             return result.stderr.strip()
 
-        (folder / "save.py").write_text(SAVE)
-        shell("python -m torch.distributed.run --standalone --nproc-per-node=2 save.py")
+        Path(name, "save.py").write_text(SAVE)
+        shell("python -m torch.distributed.run --standalone --nproc-per-node=2 ../save.py")
         results: dict[str, Any] = {"commands": COMMANDS, "files": {}}
         for source in ("distributed", "deepspeed"):
             files = (path for path in (folder / source).rglob("*") if path.is_file())

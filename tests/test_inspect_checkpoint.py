@@ -66,7 +66,17 @@ def test_megatron_019_is_listed_and_exported(inspect, sample, tmp_path):
 
 def awkward_tensors():
     torch.manual_seed(0)
-    types = "float64 bfloat16 float16 float8_e4m3fn int64 uint16 uint8 bool complex64".split()
+    types = [
+        "float64",
+        "bfloat16",
+        "float16",
+        "float8_e4m3fn",
+        "int64",
+        "uint16",
+        "uint8",
+        "bool",
+        "complex64",
+    ]
     return {
         **{name: (torch.rand(3, 5) * 9).to(getattr(torch, name)) for name in types},
         "scalar": torch.tensor(3.0),
@@ -145,7 +155,7 @@ def point_to(path):
         shutil.copy(folder / "__0_0.distcp", folder.parent / "outside")
         target = str(path).format(folder.parent)
         edit_index(
-            folder, lambda i: setattr([*i.storage_data.values()][0], "relative_path", target)
+            folder, lambda i: setattr(next(iter(i.storage_data.values())), "relative_path", target)
         )
 
     return change

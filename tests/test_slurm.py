@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import slurm_faults
 import slurm_trials
 from shardbook.book import Book
 from shardbook.job import plan_job
@@ -154,3 +155,11 @@ def test_what_the_chapter_shows_slurm_doing_still_happens(name):
     fresh = slurm_trials.run_trial(name)  # raises unless the expected lines appear
     recorded = json.loads(slurm_trials.RESULTS.read_text())["trials"][name]
     assert fresh["commands"] == recorded["commands"]
+
+
+def test_each_troubleshooting_entry_fails_when_broken_and_runs_when_mended():
+    recorded = json.loads(slurm_faults.RESULTS.read_text())
+    for name, fault in slurm_faults.FAULTS.items():  # in one test, as they share a mended job
+        if not fault.get("timed"):
+            fresh = slurm_faults.run_fault(name)  # raises unless the expected lines appear
+            assert fresh["fix"] == recorded[name]["fix"]

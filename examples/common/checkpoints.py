@@ -157,8 +157,11 @@ class Checkpoints:
     def failure(self, partial: Path, error: BaseException) -> SaveFailed:
         if dist.get_rank() == 0:
             shutil.rmtree(partial, ignore_errors=True)
+        # torch.save turns "No space left on device" into a complaint about its place in the file.
+        is_full = re.search("unexpected pos|No space left|quota exceeded", str(error))
+        cause = "the disk is full, or your quota is used up" if is_full else error
         newest = f"The newest whole one is {found[-1]}." if (found := self.whole()) else ""
-        return SaveFailed(f"cannot write the checkpoint {partial.stem}: {error}. {newest}")
+        return SaveFailed(f"cannot write the checkpoint {partial.stem}: {cause}. {newest}")
 
 
 def state_of(model: nn.Module, optimizer: Optimizer | None) -> dict[str, Any]:

@@ -34,6 +34,7 @@ def run(book: Book, options: Namespace) -> int:
         options.launcher,
         time_limit=options.time_limit,
     )
+    examples = session.able_to_use(device, examples)
     if options.changed:
         if options.record and not options.dry_run and not book.cluster:
             zip_all(book, options)  # prose changes a zip without making its record stale
@@ -67,7 +68,7 @@ def list_all(book: Book, _: Namespace) -> int:
         records = load_records(book, example).items()
         runs = ", ".join(f"{name} {status(book, example, record)}" for name, record in records)
         needs = counted(example.manifest.gpus, "GPU")
-        print(f"{example.name:<18}{needs:<8}{example.manifest.title:<44} {runs or 'not run'}")
+        print(f"{example.name:<26}{needs:<8}{example.manifest.title:<44} {runs or 'not run'}")
     return 0
 
 

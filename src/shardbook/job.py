@@ -28,9 +28,12 @@ def plan_job(manifest: Manifest, profile: Profile) -> Job:
 
     def on(nodes: int, too_large: str | None = None) -> Job:
         gpus = manifest.gpus // nodes
+        shares = gpus or manifest.ranks // nodes  # without GPUs, a rank takes one GPU's share
         # Taking more than these GPUs' share of the cores would strand the node's other GPUs.
-        cores = gpus * min(manifest.cores_per_gpu, profile.cores_per_node // profile.gpus_per_node)
-        memory = gpus * manifest.memory_gb_per_gpu
+        cores = shares * min(
+            manifest.cores_per_gpu, profile.cores_per_node // profile.gpus_per_node
+        )
+        memory = shares * manifest.memory_gb_per_gpu
         return Job(nodes, manifest.ranks // nodes, gpus, cores, memory, manifest.minutes, too_large)
 
     def fits(job: Job) -> bool:

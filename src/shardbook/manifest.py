@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from packaging.requirements import Requirement
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from shardbook.errors import BookError, nearest
 from shardbook.files import Frozen, Line, load
@@ -33,7 +33,7 @@ class Manifest(Frozen):
     torchrun: list[Flag] = Field(default_factory=list)
     sbatch: list[Flag] = Field(default_factory=list)
     ranks: PositiveInt
-    gpus_per_rank: PositiveInt = 1
+    gpus_per_rank: NonNegativeInt = 1
     cores_per_gpu: PositiveInt = 4
     memory_gb_per_gpu: PositiveInt = 8
     nodes: PositiveInt = 1

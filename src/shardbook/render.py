@@ -48,7 +48,7 @@ def commands(example: Example, profile: Profile) -> dict[str, list[str]]:
     if profile.setup or profile.container:
         prefix = shlex.join(profile.container) + " " * bool(profile.container)
         on_cluster = [*profile.setup, *(prefix + line for line in prepare)] if prepare else []
-    return {
+    tabs = {
         "Laptop": [*install, *prepare, launch, "python check.py"],
         "GPU node": [
             *gpu_install,
@@ -58,6 +58,9 @@ def commands(example: Example, profile: Profile) -> dict[str, list[str]]:
         ],
         "Slurm": [*on_cluster, "sbatch job.sbatch"],
     }
+    if not manifest.gpus:
+        del tabs["GPU node"]
+    return tabs
 
 
 def scratch_word(scratch: str) -> str:

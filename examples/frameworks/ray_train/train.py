@@ -4,7 +4,9 @@ import tempfile
 
 import torch
 
-from cluster import connected  # first: it has settings that Ray reads when it is imported
+from common.ray_cluster import (
+    connected,
+)  # first: it has settings that Ray reads when it is imported
 
 # isort: split
 from ray.train import RunConfig, ScalingConfig, get_context

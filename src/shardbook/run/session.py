@@ -33,6 +33,17 @@ def without_a_current_record(book: Book, examples: list[Example], where: Setting
     return [e for e in examples if status(book, e, load_records(book, e).get(name)) != "passed"]
 
 
+def able_to_use(device: str, examples: list[Example]) -> list[Example]:
+    """Some examples never use a GPU. A run on GPUs leaves them out, and says so."""
+    without = [example.name for example in examples if not example.manifest.gpus]
+    if device == "cpu" or not without:
+        return examples
+    if len(without) == len(examples):
+        raise BookError(f"{', '.join(without)}: no GPU is used here; pass --device cpu")
+    print(f"left out, as they use no GPU (run them with --device cpu): {', '.join(without)}")
+    return [example for example in examples if example.manifest.gpus]
+
+
 def print_plan(book: Book, examples: list[Example], settings: Settings) -> None:
     """What `--dry-run` shows."""
     hours, jobs = 0.0, 0

@@ -52,7 +52,7 @@ def status_lines(book: Book, example: Example) -> list[tuple[str, str]]:
             on_gpus |= record.device == "cuda" and not record.stand_in
     if example.manifest.cpu_caveat and not on_gpus:
         lines.append(("open", example.manifest.cpu_caveat))
-    if not on_gpus:
+    if example.manifest.gpus and not on_gpus:
         several = counted(example.manifest.gpus, "GPU") if tried_gpus else "GPUs"
         lines.append(("open", f"Not yet run on {several}"))
     return lines
@@ -66,6 +66,8 @@ def needs(book: Book, example: Example, record: Record) -> str:
     text = (
         f"Needs {gpus} and {cores} on {nodes}a cluster, or any 2-core laptop (about {seconds} s)."
     )
+    if not job.gpus:
+        text = f"Needs no GPU: any 2-core laptop will do (about {seconds} s)."
     if job.too_large:
         text += f" Too large for {book.profile.name}: {job.too_large}."
     return text

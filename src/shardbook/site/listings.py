@@ -15,11 +15,14 @@ LANGUAGES = {
 }  # fmt: skip
 
 
-def fence(text: str, language: str = "text", title: str = "", lit: Sequence[int] = ()) -> str:
+def fence(
+    text: str, language: str = "text", title: str = "", lit: Sequence[int] = (), wrap: bool = False
+) -> str:
     ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     options = f' title="{title}"' * bool(title)
     options += f' hl_lines="{" ".join(map(str, lit))}"' * bool(lit)
-    return f"{ticks}{language}{options}\n{text.rstrip()}\n{ticks}"
+    header = f"{{ .{language} .wrapped{options} }}" if wrap else language + options
+    return f"{ticks}{header}\n{text.rstrip()}\n{ticks}"
 
 
 def definition(source: str, symbol: str) -> list[str]:

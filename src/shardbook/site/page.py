@@ -15,7 +15,9 @@ from shardbook.records import Record, is_current, load_records, mend
 from shardbook.render import launch_command
 from shardbook.site import charts
 from shardbook.site.block import example_block, place
+from shardbook.site.faults import Fault, fault_in_example, fault_on_cluster, lines_of
 from shardbook.site.listings import changes, excerpt, fence, listing
+from shardbook.site.numbers import FILTERS
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Page:
         methods = (
             self.example, self.command, self.code, self.diff, self.lines_changed, self.output,
             self.figures, self.measured_on, self.results, self.trial, self.picture, self.bars,
-            self.lines, self.timeline,
+            self.lines, self.timeline, self.table, self.shell, self.fault, self.slurm_fault,
+            self.transcript,
         )  # fmt: skip
         return {method.__name__: method for method in methods}
 
@@ -129,6 +132,32 @@ class Page:
         lines = [f"$ {line}" for line in trial["commands"]] + trial["output"]
         folder = f", in {self.book.example(trial['example']).stem}" if trial["example"] else ""
         return fence("\n".join(lines), "console", f"On the sandbox ({results['slurm']}){folder}")
+
+    def transcript(self, name: str, run: str, match: str = "") -> str:
+        """The lines that were printed under one label, without it."""
+        record = self.record(name)
+        if not (lines := [line for line in lines_of(record, run) if re.search(match, line)]):
+            raise BookError(f"{name} printed no line for {run!r} that matches {match!r}")
+        return fence("\n".join(lines), title=f"Output of {name} on {place(record)}", wrap=True)
+
+    def fault(self, path: str, name: str) -> Fault:
+        return fault_in_example(name, path, self.source(path), self.record(path.partition("/")[0]))
+
+    def slurm_fault(self, name: str) -> Fault:
+        return fault_on_cluster(
+            name, self.results("slurm_faults"), self.results("slurm_trials")["slurm"]
+        )
+
+    def shell(self, text: str, language: str = "bash") -> str:
+        return fence(text, language)
+
+    def table(self, rows: dict[str, dict[str, Any]], corner: str, form: str = "") -> str:
+        """Each row's cells by their column's title. `form` names a filter for them all."""
+        show = FILTERS[form] if form else str
+        columns = list(next(iter(rows.values())))
+        lines = [[corner, *columns], ["---", *["--:"] * len(columns)]]
+        lines += [[name, *(show(row[column]) for column in columns)] for name, row in rows.items()]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def figure(self, svg: str, alt: str, caption: str, kind: str) -> str:
         svg = svg.replace("<svg ", f'<svg role="img" aria-label="{escape(alt)}" ', 1)

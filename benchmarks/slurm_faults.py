@@ -1,0 +1,111 @@
+"""Run the broken and the mended job scripts of slurm_faults.toml on the sandbox."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from shardbook.files import write_whole
+from shardbook.pack import contents, unpack
+from shardbook.run.environments import python_for
+from shardbook.run.output import anonymiser
+from shardbook.run.process import supervise
+from shardbook.site.listings import changes
+from slurm_trials import BOOK, SANDBOX
+
+RESULTS = BOOK.root / "docs/results/slurm_faults.json"
+TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+FAULTS = {name: TABLE["defaults"] | entry for name, entry in TABLE.items() if name != "defaults"}
+
+SUBMIT = """
+sbatch job.sbatch || exit
+while [ -n "$(squeue --noheader)" ]; do sleep 0.3; done
+cat ./*.out
+"""
+TIMED = """
+import os, time, torch, torch.distributed as dist
+from common.model import SIZES, Transformer, next_token_loss
+
+def rows_a_second(model, rows):
+    for step in range(13):
+        if step == 3:
+            start = time.perf_counter()
+        next_token_loss(model, torch.zeros(rows, 33, dtype=torch.long)).backward()
+    return 10 * 24 / (time.perf_counter() - start)
+
+dist.init_process_group("gloo")
+alone = rows_a_second(Transformer(SIZES["tiny"]), 24)
+both = rows_a_second(torch.nn.parallel.DistributedDataParallel(Transformer(SIZES["tiny"])), 12)
+if dist.get_rank() == 0:
+    print(f"one rank alone: {alone:.0f} rows a second")
+    print(f"2 ranks on {os.environ['SLURM_JOB_NUM_NODES']} node(s): {both:.0f} rows a second")
+dist.destroy_process_group()
+"""
+
+
+def edited(script: str, edits: list[list[str]]) -> str:
+    for old, new in edits:
+        if old not in script:
+            raise RuntimeError(f"the job script no longer contains {old!r}")
+        script = script.replace(old, new)
+    return script
+
+
+@cache  # several faults have the same mended form
+def log_of(name: str, script: str, before: str) -> list[str]:
+    example = BOOK.example(name)
+    with tempfile.TemporaryDirectory() as work:
+        folder, log = unpack(BOOK, example, Path(work)), Path(work, "log")
+        shutil.copy(BOOK.example("launch_faults").folder / "hello.py", folder)
+        (folder / "timed.py").write_text(TIMED)
+        (folder / "job.sbatch").write_bytes(script.encode())
+        path = f"PATH={python_for(BOOK, example, 'cpu').parent}{os.pathsep}{os.environ['PATH']}"
+        supervise(
+            [*SANDBOX, "env", f"{path}:/usr/sbin", "bash", "-c", before + SUBMIT], folder, log, 300
+        )
+        lines: list[str] = anonymiser(folder, [])(log.read_text().splitlines())
+    return [re.sub(r"/\S*/gloo/(\w+/)*", "", line) for line in lines]
+
+
+def run_fault(name: str) -> dict[str, Any]:
+    fault = FAULTS[name]
+    script = edited(
+        contents(BOOK, BOOK.example(fault["example"]))["job.sbatch"].decode(), fault["both"]
+    )
+    scripts = {form: edited(script, fault[form]) for form in ("broken", "mended")}
+    result: dict[str, Any] = {}
+    for form, patterns in (("broken", fault["fails"]), ("mended", fault["passes"])):
+        patience = "\nexport PET_RDZV_CONF=timeout=6" * (form == "broken")  # in place of 15 minutes
+        log = log_of(fault["example"], scripts[form], fault["before"] + patience)
+        result[form] = []
+        for pattern in patterns:
+            found = [line for line in log if re.search(pattern, line)]
+            times = fault["times"] if form == "broken" else 1
+            if len(found) < times or (form == "mended" and len(found) > 1):
+                raise RuntimeError(
+                    "\n".join([f"{name}, {form}: {len(found)} of {pattern!r}", *log])
+                )
+            result[form] += found[:times]
+    old, new = (text.replace("\r", "\\r").splitlines() for text in scripts.values())
+    if "\r" in scripts["broken"]:  # every line changes, and three show that well enough
+        old, new = old[:3], new[:3]
+    return {**result, "fix": changes(old, new, context=1)}
+
+
+def main() -> None:
+    """With names as arguments, it records only those."""
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    for name in sys.argv[1:] or FAULTS:
+        results[name] = run_fault(name)
+        print(name, json.dumps(results[name], indent=1), flush=True)
+        write_whole(RESULTS, f"{json.dumps(results, indent=1)}\n".encode())
+
+
+if __name__ == "__main__":
+    main()

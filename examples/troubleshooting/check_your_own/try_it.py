@@ -1,0 +1,40 @@
+"""Try check_training.py on three scripts, as you would on your own."""
+
+import os
+import shlex
+import subprocess
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+
+from common.device import pick_device
+from common.report import note, say
+
+TWO = "torchrun --standalone --nproc-per-node=2"
+TRIALS = {
+    "cnn": ("python cnn.py", f"{TWO} cnn.py"),
+    "gpt2": ("python gpt2.py", f"{TWO} gpt2.py"),
+    "first_try": ("python regression.py", f"{TWO} regression.py --batch-size 8"),
+    "second_try": (
+        "python regression.py --dropout 0 --always-sampler",
+        f"{TWO} regression.py --dropout 0 --batch-size 8",
+    ),
+}
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu"], default="cpu", help="no GPU is needed")
+    pick_device(parser.parse_args().device)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for name, commands in TRIALS.items():
+        command = ["python", "check_training.py", *commands]
+        result = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+        output = result.stdout + result.stderr
+        for line in [f"$ {shlex.join(command)}", *output.splitlines()]:
+            say(line, name)
+        note(name, status=result.returncode, output_here=output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Memory that runs out, or grows. The model has 64 MB of weights."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+from common.faults import Findings
+from common.toy import loss_of, sharded
+from limit import megabytes_in_use, room_for
+
+ROWS = torch.ones(2, 1024)
+
+
+def large_model() -> nn.Module:
+    return nn.Sequential(*(nn.Linear(1024, 1024, bias=False) for _ in range(16)))
+
+
+def step(model: nn.Module) -> Findings:
+    loss_of(model, ROWS).backward()
+    torch.optim.AdamW(model.parameters()).step()
+    return {"steps": 1}
+
+
+def not_pooled_broken() -> Findings:
+    with room_for(megabytes=250):
+        return step(DDP(large_model()))
+
+
+def not_pooled_mended() -> Findings:
+    with room_for(megabytes=250):
+        return step(sharded(large_model()))
+
+
+@contextmanager
+def pretrained() -> Iterator[Path]:
+    """A folder with the model in both formats. Each rank makes its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(large_model().state_dict(), Path(folder, "whole.pt"))
+        dcp.save(large_model().state_dict(), checkpoint_id=folder, no_dist=True)
+        yield Path(folder)
+
+
+def whole_load_broken() -> Findings:
+    with pretrained() as folder, room_for(megabytes=90):
+        model = large_model()
+        model.load_state_dict(torch.load(folder / "whole.pt"))
+        model = sharded(model)
+    return {"tensors loaded": len(model.state_dict())}
+
+
+def whole_load_mended() -> Findings:
+    with pretrained() as folder, room_for(megabytes=90):
+        with torch.device("meta"):
+            model = large_model()
+        model = sharded(model).to_empty(device="cpu")
+        dcp.load(model.state_dict(), checkpoint_id=folder)
+    return {"tensors loaded": len(model.state_dict())}
+
+
+def kept_gradients_broken() -> Findings:
+    model = sharded(large_model())
+    before = megabytes_in_use()
+    model.set_requires_gradient_sync(False)  # FSDP's no_sync
+    loss_of(model, ROWS).backward()
+    return {"MB more after one micro-batch": round(megabytes_in_use() - before)}
+
+
+def kept_gradients_mended() -> Findings:
+    model = sharded(large_model())
+    before = megabytes_in_use()
+    loss_of(model, ROWS).backward()
+    return {"MB more after one micro-batch": round(megabytes_in_use() - before)}

@@ -1,0 +1,24 @@
+"""Errors from DDP and DTensor, and lack of memory. wrappers.py and memory.py have each twice."""
+
+import warnings
+
+import torch.distributed as dist
+
+import memory
+import wrappers
+from common.faults import forms_in, reproduce
+from common.toy import start_two_ranks
+from limit import free_at_once
+
+
+def main() -> None:
+    faults = forms_in(wrappers, memory)
+    free_at_once()
+    warnings.filterwarnings("ignore", "torch.distributed is disabled")  # when a rank saves alone
+    start_two_ranks()
+    reproduce(faults)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""Faults in the use of DDP and of DTensors."""
+
+import math
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.checkpoint import checkpoint
+
+from common.faults import Findings
+from common.model import Attention, Size
+from common.tensor_plan import replicate
+from common.toy import WIDTH, batch, loss_of, mine, network
+
+
+class TwoHeads(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.body, self.spare_head = network(), nn.Linear(WIDTH, 1)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.body(rows)
+
+
+class Recomputed(nn.Module):
+    def __init__(self, use_reentrant: bool) -> None:
+        super().__init__()
+        self.embed, self.body = nn.Linear(WIDTH, WIDTH), network()
+        self.use_reentrant = use_reentrant
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return checkpoint(self.body, self.embed(rows), use_reentrant=self.use_reentrant)
+
+
+def train(model: nn.Module) -> Findings:
+    for _ in range(2):
+        loss_of(model, mine(batch())).backward()
+    return {"steps": 2}
+
+
+def unused_layer_broken() -> Findings:
+    model = TwoHeads()
+    return train(DDP(model))
+
+
+def unused_layer_mended() -> Findings:
+    model = TwoHeads()
+    model.spare_head.requires_grad_(False)
+    return train(DDP(model))
+
+
+def ready_twice_broken() -> Findings:
+    model = Recomputed(use_reentrant=True)
+    return train(DDP(model, find_unused_parameters=True))
+
+
+def ready_twice_mended() -> Findings:
+    model = Recomputed(use_reentrant=False)
+    return train(DDP(model, find_unused_parameters=True))
+
+
+def counting_all_reduces() -> tuple[DDP, list[int]]:
+    model, calls = DDP(network()), list[int]()
+
+    def hook(_: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+        calls.append(bucket.index())
+        return allreduce_hook(model.process_group, bucket)
+
+    model.register_comm_hook(None, hook)
+    return model, calls
+
+
+def late_no_sync_broken() -> Findings:
+    model, calls = counting_all_reduces()
+    *first, last = mine(batch()).chunk(4)
+    for rows in first:
+        loss = loss_of(model, rows)
+        with model.no_sync():
+            loss.backward()
+    loss_of(model, last).backward()
+    return {"all-reduces for 4 micro-batches": len(calls)}
+
+
+def late_no_sync_mended() -> Findings:
+    model, calls = counting_all_reduces()
+    *first, last = mine(batch()).chunk(4)
+    for rows in first:
+        with model.no_sync():
+            loss = loss_of(model, rows)
+            loss.backward()
+    loss_of(model, last).backward()
+    return {"all-reduces for 4 micro-batches": len(calls)}
+
+
+def attend_with(heads: int, tp: int) -> Findings:
+    size = Size(vocabulary=1, width=16 * heads, hidden=1, heads=heads, layers=1, sequence=4)
+    mesh = init_device_mesh("cpu", (dist.get_world_size() // tp, tp), mesh_dim_names=("dp", "tp"))
+    columns = {name: ColwiseParallel() for name in ("query", "key", "value")}
+    attention = parallelize_module(
+        Attention(size), mesh["tp"], {**columns, "out": RowwiseParallel()}
+    )
+    attention(torch.ones(1, size.sequence, size.width))
+    return {"heads on each rank": heads // tp}
+
+
+def odd_heads_broken() -> Findings:
+    heads = 3
+    return attend_with(heads, tp=dist.get_world_size())
+
+
+def odd_heads_mended() -> Findings:
+    heads = 3
+    return attend_with(heads, tp=math.gcd(heads, dist.get_world_size()))
+
+
+def split_but_for_its_norm() -> tuple[nn.Sequential, DeviceMesh]:
+    model, mesh = network(nn.LayerNorm(WIDTH)), init_device_mesh("cpu", (dist.get_world_size(),))
+    model.append(model.pop(1))  # the norm goes last, and the layers are numbered anew
+    parallelize_module(model, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    return model, mesh
+
+
+def mixed_tensors_broken() -> Findings:
+    model, _ = split_but_for_its_norm()
+    loss_of(model, batch()).backward()
+    torch.optim.AdamW(model.parameters(), foreach=True).step()  # the default on GPUs
+    return {"steps": 1}
+
+
+def mixed_tensors_mended() -> Findings:
+    model, mesh = split_but_for_its_norm()
+    replicate(model[-1], mesh)
+    loss_of(model, batch()).backward()
+    torch.optim.AdamW(model.parameters(), foreach=True).step()  # the default on GPUs
+    return {"steps": 1}

@@ -1,0 +1,16 @@
+"""Check that the broken forms go wrong as the page says, and that the mended ones do not."""
+
+from common.checking import Run, check
+from common.faults import Verdicts
+
+
+def verify(run: Run) -> None:
+    verdicts = Verdicts(run)
+    verdicts.fails("batch_sizes", "train_batch_size is not equal to micro_batch_per_gpu")
+    verdicts.fails("empty_weights", r"shape torch.Size\(\[0\]\)")
+    verdicts.differs("default_clipping", lambda step: step < 0.1, lambda step: abs(step - 1) < 1e-5)
+    verdicts.close()
+
+
+if __name__ == "__main__":
+    check(verify, ranks=2, script="reproduce.py")

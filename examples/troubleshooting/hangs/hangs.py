@@ -1,0 +1,140 @@
+"""Ranks that do not make the same collectives in the same order."""
+
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+from common.faults import Findings
+from common.toy import WIDTH, batch, loss_of, mine, network, sharded
+
+WHOLE = StateDictOptions(full_state_dict=True, cpu_offload=True)
+
+
+def trained_a_little() -> DDP:
+    model = DDP(network(nn.BatchNorm1d(WIDTH)))  # which has buffers
+    for _ in range(2):
+        loss_of(model, mine(batch())).backward()
+    return model.eval()
+
+
+def validation_broken() -> Findings:
+    model = trained_a_little()
+    if dist.get_rank() == 0:
+        with torch.no_grad():
+            loss_of(model, batch())
+    dist.barrier()
+    return {"validated": True}
+
+
+def validation_mended() -> Findings:
+    model = trained_a_little()
+    if dist.get_rank() == 0:
+        with torch.no_grad():
+            loss_of(model.module, batch())
+    dist.barrier()
+    return {"validated": True}
+
+
+def uneven_batches_broken() -> Findings:
+    model = DDP(network())
+    batches = batch(14).split(2)[dist.get_rank() :: 2]  # 4 for rank 0, and 3 for rank 1
+    for rows in batches:
+        loss_of(model, rows).backward()
+    dist.barrier()
+    return {"steps": len(batches)}
+
+
+def uneven_batches_mended() -> Findings:
+    model = DDP(network())
+    batches = batch(14).split(2)[dist.get_rank() :: 2]  # 4 for rank 0, and 3 for rank 1
+    dist.all_reduce(fewest := torch.tensor(len(batches)), op=dist.ReduceOp.MIN)
+    batches = batches[:fewest]
+    for rows in batches:
+        loss_of(model, rows).backward()
+    dist.barrier()
+    return {"steps": len(batches)}
+
+
+def batches_with_a_bad_one() -> list[torch.Tensor]:
+    bad = torch.nan if dist.get_rank() == 1 else 1
+    return [mine(batch()) * factor for factor in (1, 1, bad, 1)]
+
+
+def skipped_batch_broken() -> Findings:
+    model, steps = DDP(network()), 0
+    for rows in batches_with_a_bad_one():
+        loss = loss_of(model, rows)
+        if not loss.isfinite():
+            continue
+        loss.backward()
+        steps += 1
+    dist.barrier()
+    return {"steps": steps}
+
+
+def skipped_batch_mended() -> Findings:
+    model, steps = DDP(network()), 0
+    for rows in batches_with_a_bad_one():
+        loss = loss_of(model, rows)
+        dist.all_reduce(total := loss.detach().clone())
+        if not total.isfinite():
+            continue
+        loss.backward()
+        steps += 1
+    dist.barrier()
+    return {"steps": steps}
+
+
+def lone_save_broken() -> Findings:
+    model, weights = sharded(network()), {}
+    if dist.get_rank() == 0:
+        weights = get_model_state_dict(model, options=WHOLE)
+    dist.barrier()
+    return {"tensors to write": len(weights)}
+
+
+def lone_save_mended() -> Findings:
+    model, weights = sharded(network()), {}
+    weights = get_model_state_dict(model, options=WHOLE)  # only rank 0 is given the result
+    dist.barrier()
+    return {"tensors to write": len(weights)}
+
+
+def prepare_data() -> None:
+    time.sleep(2.5)  # stands for hours
+
+
+def slow_preparation_broken() -> Findings:
+    waiting = dist.new_group(backend="gloo", timeout=timedelta(seconds=1))
+    if dist.get_rank() == 0:
+        prepare_data()
+    dist.barrier(waiting)
+    return {"prepared": True}
+
+
+def slow_preparation_mended() -> Findings:
+    waiting = dist.new_group(backend="gloo", timeout=timedelta(hours=5))
+    if dist.get_rank() == 0:
+        prepare_data()
+    dist.barrier(waiting)
+    return {"prepared": True}
+
+
+def both_send_broken() -> Findings:
+    other, received = 1 - dist.get_rank(), torch.zeros(1)
+    dist.send(torch.ones(1), other)
+    dist.recv(received, other)
+    return {"received": received.item()}
+
+
+def both_send_mended() -> Findings:
+    other, received = 1 - dist.get_rank(), torch.zeros(1)
+    pair = [dist.P2POp(dist.isend, torch.ones(1), other), dist.P2POp(dist.irecv, received, other)]
+    for request in dist.batch_isend_irecv(pair):
+        request.wait()
+    return {"received": received.item()}

@@ -1,0 +1,15 @@
+"""Check that the broken forms go wrong as the page says, and that the mended ones do not."""
+
+from common.checking import Run, check
+from common.faults import Verdicts
+
+
+def verify(run: Run) -> None:
+    verdicts = Verdicts(run)
+    verdicts.fails("heads", r"num_attention_heads \(14\) must be a multiple of tensor_model")
+    verdicts.fails("parent_folder", "is not a distributed checkpoint")
+    verdicts.close()
+
+
+if __name__ == "__main__":
+    check(verify, ranks=1, script="reproduce.py")

@@ -1,0 +1,70 @@
+"""Two of Megatron Core's refusals, each in two forms."""
+
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from common.device import pick_device
+from common.faults import Findings, forms_in, reproduce
+from common.versions import note_version
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", ".*Apex")  # it lists each GPU library that it lacks
+    from megatron.core import dist_checkpointing
+    from megatron.core.transformer import TransformerConfig
+
+
+def heads_on_a_rank(tp: int) -> Findings:
+    shape = {"num_layers": 2, "hidden_size": 896, "num_attention_heads": 14}
+    config = TransformerConfig(**shape, tensor_model_parallel_size=tp)
+    return {"heads on each rank": config.num_attention_heads // tp}
+
+
+def heads_broken() -> Findings:
+    return heads_on_a_rank(tp=4)
+
+
+def heads_mended() -> Findings:
+    return heads_on_a_rank(tp=2)
+
+
+@contextmanager
+def saved_run() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as run:
+        (folder := Path(run, "iter_0000100")).mkdir()
+        weight = dist_checkpointing.ShardedTensor.from_rank_offsets("weight", torch.ones(2))
+        dist_checkpointing.save({"weight": weight, "iteration": 100}, str(folder))
+        yield Path(run)
+
+
+def parent_folder_broken() -> Findings:
+    with saved_run() as run:
+        return dist_checkpointing.load_common_state_dict(str(run))
+
+
+def parent_folder_mended() -> Findings:
+    with saved_run() as run:
+        return dist_checkpointing.load_common_state_dict(str(run / "iter_0000100"))
+
+
+def main() -> None:
+    faults = forms_in(sys.modules[__name__])
+    warnings.filterwarnings("ignore", ".*deprecat")  # of Megatron's own calls
+    pick_device("cpu")
+    note_version("megatron-core")
+    dist.init_process_group("gloo")
+    # Saving asks for a GPU in two places that have no need of one.
+    torch.cuda.current_device = lambda: "cpu"  # type: ignore[assignment, return-value]
+    torch.cuda.synchronize = lambda *_: None
+    reproduce(faults)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+"""Check that the broken forms go wrong as the page says, and that the mended ones do not."""
+
+from common.checking import Run, check
+from common.faults import Verdicts
+
+
+def verify(run: Run) -> None:
+    verdicts = Verdicts(run)
+    verdicts.fails("too_many", "GetTimeoutError")
+    verdicts.close()
+
+
+if __name__ == "__main__":
+    check(verify, ranks=1, script="reproduce.py", torchrun=False)

@@ -1,0 +1,198 @@
+"""Faults that show in the gradients. Each form returns its model, and one process's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.nn.utils import clip_grad_norm_, get_total_norm
+
+from common.recorder import local
+from common.toy import WIDTH, batch, errors_of, loss_of, mine, network, sharded
+
+Pair = tuple[nn.Module, nn.Module]
+# Which elements are not padding: the first half of the batch has long rows, the second short ones.
+MASK = torch.arange(WIDTH) < torch.tensor([8, 7, 8, 6, 2, 1, 3, 2])[:, None]
+
+
+def alone(
+    loss: Callable[[nn.Module, Tensor], Tensor] = loss_of, clip: float = 0, **kind: Any
+) -> nn.Module:
+    """The yardstick: the whole batch, in this process."""
+    model = network(**kind)
+    loss(model, batch()).backward()
+    if clip:
+        clip_grad_norm_(model.parameters(), clip)
+    return model
+
+
+def masked_loss(model: nn.Module, rows: Tensor) -> Tensor:
+    return errors_of(model, rows)[MASK].mean()
+
+
+def contrast(features: Tensor) -> Tensor:
+    """Each row must be more like itself than like any other row of the batch."""
+    return F.cross_entropy(features @ features.T, torch.arange(len(features)))
+
+
+def batch_grew_broken() -> Pair:
+    model = DDP(network())
+    rows_per_rank = 8
+    loss_of(model, mine(batch(rows_per_rank * dist.get_world_size()))).backward()
+    return model, alone()
+
+
+def batch_grew_mended() -> Pair:
+    model = DDP(network())
+    rows_per_rank = 8 // dist.get_world_size()
+    loss_of(model, mine(batch(rows_per_rank * dist.get_world_size()))).backward()
+    return model, alone()
+
+
+def summed_broken() -> Pair:
+    model = network()
+    loss_of(model, mine(batch())).backward()
+    for parameter in model.parameters():
+        dist.all_reduce(parameter.grad)
+    return model, alone()
+
+
+def summed_mended() -> Pair:
+    model = network()
+    loss_of(model, mine(batch())).backward()
+    for parameter in model.parameters():
+        dist.all_reduce(parameter.grad, op=dist.ReduceOp.AVG)
+    return model, alone()
+
+
+def mean_of_means_broken() -> Pair:
+    model = DDP(network())
+    errors = errors_of(model, mine(batch()))[mine(MASK)]
+    errors.mean().backward()
+    return model, alone(masked_loss)
+
+
+def mean_of_means_mended() -> Pair:
+    model = DDP(network())
+    errors = errors_of(model, mine(batch()))[mine(MASK)]
+    tokens = mine(MASK).sum()
+    dist.all_reduce(tokens)
+    (errors.sum() / tokens * dist.get_world_size()).backward()
+    return model, alone(masked_loss)
+
+
+def micro_batch_means_broken() -> Pair:
+    model = DDP(network())
+    rows, masks = batch().chunk(4)[dist.get_rank() :: 2], MASK.chunk(4)[dist.get_rank() :: 2]
+    for piece, mask in zip(rows, masks, strict=True):
+        errors = errors_of(model, piece)[mask]
+        (errors.mean() / len(rows)).backward()
+    return model, alone(masked_loss)
+
+
+def micro_batch_means_mended() -> Pair:
+    model = DDP(network())
+    rows, masks = batch().chunk(4)[dist.get_rank() :: 2], MASK.chunk(4)[dist.get_rank() :: 2]
+    tokens = torch.cat(masks).sum()  # of all micro-batches, before the first of them
+    dist.all_reduce(tokens)
+    for piece, mask in zip(rows, masks, strict=True):
+        errors = errors_of(model, piece)[mask]
+        (errors.sum() / tokens * dist.get_world_size()).backward()
+    return model, alone(masked_loss)
+
+
+def gathered_features_broken() -> Pair:
+    model = DDP(network())
+    features = model(mine(batch()))
+    everyones = [torch.empty_like(features) for _ in range(dist.get_world_size())]
+    dist.all_gather(everyones, features)
+    everyones[dist.get_rank()] = features
+    contrast(torch.cat(everyones)).backward()
+    return model, alone(lambda model, rows: contrast(model(rows)))
+
+
+def gathered_features_mended() -> Pair:
+    model = DDP(network())
+    features = model(mine(batch()))
+    everyones = [torch.empty_like(features) for _ in range(dist.get_world_size())]
+    dist.all_gather(everyones, features)
+    everyones[dist.get_rank()] = features
+    (contrast(torch.cat(everyones)) * dist.get_world_size()).backward()
+    return model, alone(lambda model, rows: contrast(model(rows)))
+
+
+def through_module_broken() -> Pair:
+    model = DDP(network())
+    loss_of(model.module, mine(batch())).backward()
+    return model, alone()
+
+
+def through_module_mended() -> Pair:
+    model = DDP(network())
+    loss_of(model, mine(batch())).backward()
+    return model, alone()
+
+
+def batch_norm_broken() -> Pair:
+    norm = nn.BatchNorm1d
+    model = DDP(network(norm(WIDTH)))
+    loss_of(model, mine(batch())).backward()
+    return model, alone(norm=norm(WIDTH))
+
+
+def batch_norm_mended() -> Pair:
+    norm = nn.LayerNorm
+    model = DDP(network(norm(WIDTH)))
+    loss_of(model, mine(batch())).backward()
+    return model, alone(norm=norm(WIDTH))
+
+
+def local_norm_broken() -> Pair:
+    model = sharded(network())
+    loss_of(model, mine(batch())).backward()
+    norm = get_total_norm([local(parameter.grad) for parameter in model.parameters()])
+    for parameter in model.parameters():
+        local(parameter.grad).mul_(min(1, 0.1 / norm.item()))
+    return model, alone(clip=0.1)
+
+
+def local_norm_mended() -> Pair:
+    model = sharded(network())
+    loss_of(model, mine(batch())).backward()
+    norm = get_total_norm([local(parameter.grad) for parameter in model.parameters()])
+    dist.all_reduce(squares := norm**2)
+    norm = squares.sqrt()
+    for parameter in model.parameters():
+        local(parameter.grad).mul_(min(1, 0.1 / norm.item()))
+    return model, alone(clip=0.1)
+
+
+def through_two_stages(model: nn.Sequential) -> None:
+    """Leave this rank with one of the two linear layers, and with that layer's gradient."""
+    is_first = dist.get_rank() == 0
+    for name in ("last",) if is_first else ("first", "bend"):
+        setattr(model, name, nn.Identity())
+    stage = PipelineStage(model, dist.get_rank(), 2, torch.device("cpu"))
+    schedule = ScheduleGPipe(stage, 2, loss_fn=F.mse_loss)
+    schedule.step(*[batch()] * is_first, target=None if is_first else batch())
+
+
+def tied_stages_broken() -> Pair:
+    model = network(tied=True)
+    weight = model.get_parameter("first.weight")  # on the last stage, it is called last.weight
+    through_two_stages(model)
+    assert weight.grad is not None
+    return model, alone(tied=True)
+
+
+def tied_stages_mended() -> Pair:
+    model = network(tied=True)
+    weight = model.get_parameter("first.weight")  # on the last stage, it is called last.weight
+    through_two_stages(model)
+    assert weight.grad is not None
+    dist.all_reduce(weight.grad)  # a sum, over the stages that hold a copy
+    return model, alone(tied=True)

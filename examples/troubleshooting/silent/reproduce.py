@@ -1,0 +1,37 @@
+"""Faults that give no error. gradients.py and samples.py have each in two forms."""
+
+import warnings
+
+import torch.distributed as dist
+
+import gradients
+import samples
+from common.faults import Findings, forms_in, reproduce
+from common.recorder import Recorder, is_dtensor
+from common.toy import gathered, start_two_ranks
+
+
+def findings_of(result: Findings | gradients.Pair) -> Findings:
+    """For a pair of models, how far the first one's gradients are from the second's."""
+    if isinstance(result, dict):
+        return result
+    ours, truth = (Recorder(model).parameters() for model in result)
+    errors = []
+    for name, parameter in ours.items():
+        found, expected = parameter.grad, truth[name].grad
+        assert found is not None and expected is not None
+        found = found.full_tensor() if is_dtensor(found) else found
+        errors.append(float((found - expected).norm() / expected.norm()))
+    return {"error of the gradients against one process": max(gathered(max(errors)))}
+
+
+def main() -> None:
+    faults = forms_in(gradients, samples)
+    warnings.filterwarnings("ignore", "DTensor random operators")  # same_shards is about this
+    start_two_ranks()
+    reproduce(faults, findings_of=findings_of)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

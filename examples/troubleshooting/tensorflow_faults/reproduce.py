@@ -1,0 +1,51 @@
+"""A strategy that is made after TensorFlow has started, in two forms."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial, update_wrapper
+from multiprocessing import get_context
+
+import tensorflow as tf
+
+from common.faults import Findings, forms_in, reproduce
+from common.ports import free_ports
+from common.tf_device import pick_devices
+
+
+def late_strategy_broken() -> Findings:
+    rows = tf.ones([4, 8])
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    return {"rows for each replica": len(rows) // strategy.num_replicas_in_sync}
+
+
+def late_strategy_mended() -> Findings:
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    rows = tf.ones([4, 8])
+    return {"rows for each replica": len(rows) // strategy.num_replicas_in_sync}
+
+
+def in_a_new_process(form: Callable[[], Findings]) -> Findings:
+    """TensorFlow starts only once in a process. This one is a cluster of one worker."""
+    cluster = {"worker": [f"localhost:{free_ports(1)[0]}"]}
+    os.environ["TF_CONFIG"] = json.dumps(
+        {"cluster": cluster, "task": {"type": "worker", "index": 0}}
+    )
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(form).result()
+
+
+def main() -> None:
+    faults = forms_in(sys.modules[__name__])
+    os.environ.update(NO_GCE_CHECK="true", CUDA_VISIBLE_DEVICES="")  # ask no cloud, take no GPU
+    pick_devices("cpu", 1)
+    for forms in faults.values():
+        for name, form in forms.items():
+            forms[name] = update_wrapper(partial(in_a_new_process, form), form)
+    reproduce(faults)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""The three recorded parts of a Troubleshooting entry."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from shardbook.errors import BookError, nearest
+from shardbook.records import Record
+from shardbook.site.block import place
+from shardbook.site.listings import changes, excerpt, fence
+
+LONGEST = 330  # torch's longer messages go on with advice, which the entry replaces
+
+
+@dataclass(frozen=True)
+class Fault:
+    symptom: str  # what the broken form printed
+    fix: str  # the diff from it to the mended form
+    cure: str  # what that printed
+
+
+def lines_of(record: Record, run: str) -> list[str]:
+    label = re.compile(rf"(\[rank \d+\] )?{re.escape(run)}: ?(.*)")
+    return [(m[1] or "") + m[2] for line in record.output if (m := label.fullmatch(line))]
+
+
+def message(lines: list[str], title: str) -> str:
+    """A listing whose lines wrap. If two ranks say the same, it shows rank 0's lines."""
+    first, second = (
+        [line.removeprefix(label) for line in lines if line.startswith(label)]
+        for label in ("[rank 0] ", "[rank 1] ")
+    )
+    kept = lines[: len(first)] if first and first == second else lines
+    cut = [line if len(line) <= LONGEST else textwrap.shorten(line, LONGEST) for line in kept]
+    return fence("\n".join(cut), title=title, wrap=True)
+
+
+def fault_in_example(name: str, path: str, source: str, record: Record) -> Fault:
+    broken, mended = (lines_of(record, f"{name}, {form}") for form in ("broken", "mended"))
+    if not (broken and mended):
+        raise BookError(f"the record has no output of the fault {name!r}")
+    old, new = (excerpt(source, f"{name}_{form}")[1:] for form in ("broken", "mended"))
+    old, new = ([line.removeprefix("    ") for line in body] for body in (old, new))
+    return Fault(
+        symptom=message(broken, f"Broken, on {place(record)}"),
+        fix=fence("\n".join(changes(old, new, context=4)), "diff", f"{path}: {name}"),
+        cure=message(mended, "Mended"),
+    )
+
+
+def fault_on_cluster(name: str, results: dict[str, Any], cluster: str) -> Fault:
+    if not (found := results.get(name)):
+        raise BookError(f"there is no Slurm fault {name!r}{nearest(name, results)}")
+    return Fault(
+        symptom=message(found["broken"], f"Broken, on the sandbox ({cluster})"),
+        fix=fence("\n".join(found["fix"]), "diff", "job.sbatch"),
+        cure=message(found["mended"], "Mended"),
+    )
