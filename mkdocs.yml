@@ -126,6 +126,22 @@ nav:
       - clusters/watching.md
       - clusters/sandbox.md
       - clusters/publish.md
+  - Troubleshooting:
+      - Start here: troubleshooting/index.md
+      - troubleshooting/messages.md
+      - troubleshooting/method.md
+      - troubleshooting/launch.md
+      - troubleshooting/slurm.md
+      - troubleshooting/ddp.md
+      - troubleshooting/memory.md
+      - troubleshooting/checkpoints.md
+      - troubleshooting/frameworks.md
+      - troubleshooting/gpu.md
+      - troubleshooting/hangs.md
+      - troubleshooting/gradients.md
+      - troubleshooting/data.md
+      - troubleshooting/check-your-own.md
+      - troubleshooting/how-close.md
   - Reference:
       - reference/verification.md
       - reference/commands.md

@@ -67,6 +67,8 @@ def run_variants() -> dict[str, Any]:
                 "gradient_error": min(comparison.worst, 1e9),  # JSON has no infinity
                 "movement_error": min(max(moves), 1e9),
             }
+            if (curve := folder / "losses.json").exists():
+                results[folder.name]["losses"] = json.loads(curve.read_text())
         return results
 
 

@@ -3,6 +3,7 @@
 It runs beside watch.py and the `silent` example's gradients.py. Its argument is a folder.
 """
 
+import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils.data import DistributedSampler, TensorDataset
 
 from common import toy
-from common.model import SIZES, Transformer
+from common.model import SIZES, Transformer, next_token_loss
 from common.stages import keep_stage
 from common.tensor_plan import split_tensors
 
@@ -60,6 +61,7 @@ VARIANTS = {
     "doubled_bfloat16": Variant(precision="autocast", fault="doubled"),
     "dropout": Variant(extra="dropout"),
 }
+CURVES = ("float32", "doubled", "one_tensor", "one_token")  # their losses on all rows are kept
 
 
 def watcher(model: nn.Module, name: str, is_alone: bool) -> Any:
@@ -128,6 +130,7 @@ def train(name: str, variant: Variant, is_alone: bool) -> None:
         return losses.mean() * factors.get(variant.fault, 1)
 
     schedule = ScheduleGPipe(stage, 2, loss_fn=loss_fn) if stage else None
+    curve = []
     for step in range(STEPS):
         for rows in rows_of(step, variant, rank, ranks).chunk(variant.micro_batches):
             inputs, targets = rows[:, :-1].contiguous(), rows[:, 1:]
@@ -143,6 +146,11 @@ def train(name: str, variant: Variant, is_alone: bool) -> None:
         optimizer.zero_grad()
         for _ in range(ranks if variant.fault == "fast_schedule" else 1):
             scheduler.step()
+        if name in CURVES and not is_alone:
+            with torch.no_grad():
+                curve.append(next_token_loss(model, ROWS).item())
+    if curve and rank == 0:
+        (FOLDER / name / "losses.json").write_text(json.dumps(curve))
 
 
 def train_entry(name: str, form: Callable[[], tuple[nn.Module, nn.Module]]) -> None:

@@ -21,7 +21,7 @@ from common.recorder import Recorder
 parser = option_parser()
 parser.add_argument("--checkpoints", type=Path, default=DEFAULT_FOLDER, help="their folder")
 parser.add_argument("--save-every", type=positive, default=100, help="steps, should a node fail")
-parser.add_argument("--pause", type=float, default=0, help="seconds a step, to reach a time limit")
+parser.add_argument("--pause", type=float, default=0, help="seconds a step, in the first launch")
 parser.add_argument("--name", help="of this launch, in its output")
 
 
@@ -61,7 +61,7 @@ def main() -> None:
             recorder.step(loss)
             optimizer.step()
             optimizer.zero_grad()
-            time.sleep(options.pause)
+            time.sleep(0 if saved else options.pause)
             step += 1
 
             stopping = must_stop(options.checkpoints / "stop", device)
