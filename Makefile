@@ -31,7 +31,7 @@ lint: setup
 	@for example in examples/*/*/example.toml; do folder=$${example%/*}; echo mypy $$folder; \
 		MYPYPATH=$$folder $(BIN)/mypy --no-error-summary $$folder/*.py || exit; done
 	npx --yes --package typescript@5.9.3 tsc --allowJs --checkJs --strict --noEmit \
-		--target es2022 --module es2022 --lib es2022,dom,dom.iterable docs/assets/explorer/*.js
+		--target es2022 --module es2022 --lib es2022,dom,dom.iterable docs/assets/*/*.js
 
 # Rewrites docs/results/ and the Slurm records. Run it on an idle machine.
 measure: downloads
@@ -45,6 +45,10 @@ measure: downloads
 	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/check_training_trials.py
 	$(BIN)/python benchmarks/slurm_trials.py
 	$(BIN)/python benchmarks/slurm_faults.py
+	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/speed.py
+	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/dry_runs.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/link_speeds.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/planner_errors.py
 	$(BIN)/shardbook sandbox shardbook run --launcher slurm --record
 
 setup: .venv/has-tests

@@ -34,6 +34,7 @@ theme:
 extra_css:
   - assets/book.css
   - assets/figures.css
+  - assets/planner/planner.css
 exclude_docs: |
   pictures/
   /results/
@@ -126,6 +127,14 @@ nav:
       - clusters/watching.md
       - clusters/sandbox.md
       - clusters/publish.md
+  - Performance:
+      - planner.md
+      - performance/memory.md
+      - performance/scaling.md
+      - performance/profile.md
+      - performance/overlap.md
+      - performance/checklist.md
+      - performance/formulas.md
   - Troubleshooting:
       - Start here: troubleshooting/index.md
       - troubleshooting/messages.md

@@ -1,5 +1,6 @@
 // Turn each <div class="explorer"> into a form that draws a pipeline schedule.
 
+import { element } from "../element.js";
 import { draw } from "./draw.js";
 import { range, refusal, SCHEDULES } from "./schedules.js";
 import { simulate } from "./simulate.js";
@@ -9,18 +10,6 @@ import { simulate } from "./simulate.js";
 
 const MOST_RANKS = 8; // the book has eight colours
 const MOST_MICRO_BATCHES = 32;
-
-/**
- * @param {string} tag
- * @param {Record<string, string>} attributes
- * @param {(Node | string)[]} children
- */
-function element(tag, attributes, ...children) {
-  const made = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
 
 /**
  * Give `select` these options, and keep to `wanted` if it is one of them.

@@ -108,16 +108,20 @@ def lines(
         return to_svg(axes)
 
 
-def timeline(ranks: Sequence[Sequence[Sequence[Any]]], until: float | None = None) -> str:
+def timeline(
+    ranks: Sequence[Sequence[Sequence[Any]]], until: float | None = None, names: Sequence[str] = ()
+) -> str:
     """One row a rank, of events (label, start, end) in seconds, labelled like "F0" or "B3".
 
     Forward passes are filled and all other work is outlined, so colour is not the only signal.
+    With `names`, such as "rank 0 sends", a rank can have several rows.
     """
+    names = names or [f"rank {rank}" for rank in range(len(ranks))]
     origin = min(start for events in ranks for _, start, _ in events)
     span = until or max(end for events in ranks for _, _, end in events) - origin
     with canvas(0.65 + 0.4 * len(ranks)) as axes:
         for rank, events in enumerate(ranks):
-            colour = RANKS[rank % len(RANKS)]
+            colour = RANKS[int(names[rank].split()[1]) % len(RANKS)]
             for label, start, end in events:
                 left, width, forward = (start - origin) * 1000, (end - start) * 1000, "F" in label
                 face, edge = (colour, PAPER) if forward else ("none", colour)
@@ -127,7 +131,7 @@ def timeline(ranks: Sequence[Sequence[Sequence[Any]]], until: float | None = Non
                 if text := label if room >= len(label) else label[-1] * (room >= 1):
                     ink = PAPER if forward else INK
                     axes.text(left + width / 2, rank, text, ha="center", va="center", c=ink, size=8)
-        axes.set_yticks(range(len(ranks)), [f"rank {rank}" for rank in range(len(ranks))])
+        axes.set_yticks(range(len(ranks)), names)
         axes.invert_yaxis()
         axes.set(xlabel="time (ms)", xlim=(0, span * 1010))
         return to_svg(axes)

@@ -18,6 +18,7 @@ from shardbook.site.block import example_block, place
 from shardbook.site.faults import Fault, fault_in_example, fault_on_cluster, lines_of
 from shardbook.site.listings import changes, excerpt, fence, listing
 from shardbook.site.numbers import FILTERS
+from shardbook.site.planner import job_blanks
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Page:
             self.example, self.command, self.code, self.diff, self.lines_changed, self.output,
             self.figures, self.measured_on, self.results, self.trial, self.picture, self.bars,
             self.lines, self.timeline, self.table, self.shell, self.fault, self.slurm_fault,
-            self.transcript,
+            self.transcript, self.job_blanks,
         )  # fmt: skip
         return {method.__name__: method for method in methods}
 
@@ -147,6 +148,9 @@ class Page:
         return fault_on_cluster(
             name, self.results("slurm_faults"), self.results("slurm_trials")["slurm"]
         )
+
+    def job_blanks(self) -> str:
+        return self.raw(job_blanks(self.book))
 
     def shell(self, text: str, language: str = "bash") -> str:
         return fence(text, language)

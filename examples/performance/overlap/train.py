@@ -1,0 +1,79 @@
+"""Data parallelism by hand, made fast: send gradients in buckets, during the backward pass."""
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from common.data import batches
+from common.device import TIMEOUT, backend_for, pick_device
+from common.layout import require_divisible
+from common.model import Transformer, next_token_loss
+from common.options import option_parser, parse_options, positive
+from common.report import say
+from common.steplog import StepLog
+
+parser = option_parser()
+parser.add_argument("--bucket-kb", type=positive, default=250, help="on GPUs, try 25000")
+
+
+class Bucket:
+    """Neighbouring gradients in one flat tensor, which is sent when the last of them is ready."""
+
+    def __init__(self, parameters: list[nn.Parameter]) -> None:
+        sizes = [parameter.numel() for parameter in parameters]
+        self.flat = parameters[0].new_zeros(sum(sizes))
+        self.missing = self.count = len(parameters)
+        for parameter, part in zip(parameters, self.flat.split(sizes), strict=True):
+            parameter.grad = part.view_as(parameter)  # so that nothing has to be copied
+            parameter.register_post_accumulate_grad_hook(self.one_is_ready)
+
+    def one_is_ready(self, _: torch.Tensor) -> None:
+        self.missing -= 1
+        if self.missing == 0:  # this returns at once, and the backward pass goes on
+            self.sending = dist.all_reduce(self.flat, op=dist.ReduceOp.AVG, async_op=True)
+
+    def wait(self) -> None:
+        if self.missing:
+            raise RuntimeError("a parameter got no gradient, so its bucket was never sent")
+        self.sending.wait()
+        self.missing = self.count
+
+
+def make_buckets(model: nn.Module, most_bytes: int) -> list[Bucket]:
+    """Last layers first, which is the order in which their gradients come."""
+    groups: list[list[nn.Parameter]] = [[]]
+    for parameter in reversed(list(model.parameters())):
+        if sum(other.nbytes for other in groups[-1]) >= most_bytes:
+            groups.append([])
+        groups[-1].append(parameter)
+    return [Bucket(group) for group in groups]
+
+
+def main() -> None:
+    options = parse_options(parser)
+    device = pick_device(options.device)
+    dist.init_process_group(backend_for(device), timeout=TIMEOUT)
+    rank, world_size = dist.get_rank(), dist.get_world_size()
+    require_divisible(options.batch, "rows", world_size, option="--batch")
+
+    torch.manual_seed(0)
+    model = Transformer(options.size).to(device)
+    buckets = make_buckets(model, options.bucket_kb * 1000)
+    say("{buckets} buckets", buckets=len(buckets))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, foreach=True)
+
+    with StepLog(model, optimizer) as log:  # prints; also feeds check.py
+        for batch in batches(options):
+            loss = next_token_loss(model, batch.chunk(world_size)[rank].to(device))
+            loss.backward()
+            for bucket in buckets:
+                bucket.wait()
+            log.step(loss)
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)  # or the gradients would leave their buckets
+
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

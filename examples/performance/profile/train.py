@@ -1,0 +1,108 @@
+"""Profile one step of DDP, and then again with each of three common faults, or their cure."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.profiler import profile, record_function, schedule
+from torch.utils.data import DataLoader, Dataset
+
+from common.data import batches
+from common.device import TIMEOUT, backend_for, pick_device
+from common.layout import require_divisible
+from common.model import Transformer, next_token_loss
+from common.options import Options, option_parser, parse_options
+from common.recorder import Recorder
+from spans import say_spans
+
+
+class Case(NamedTuple):
+    bucket_mb: float = 3
+    load_seconds: float = 0  # for each batch
+    workers: int = 0
+    lag_seconds: float = 0  # of the last rank, in each step
+
+
+CASES = {
+    "buckets": Case(),
+    "one_bucket": Case(bucket_mb=10_000),
+    "tiny_buckets": Case(bucket_mb=0.001),
+    "slow_loader": Case(load_seconds=0.15),
+    "with_worker": Case(load_seconds=0.15, workers=1),
+    "slow_rank": Case(lag_seconds=0.15),
+}
+
+parser = option_parser()
+parser.add_argument("--traces", type=Path, default=Path(os.environ.get("CHECK_DIR", ""), "traces"))
+parser.set_defaults(size="small", batch=12, steps=4)
+
+
+class Batches(Dataset[torch.Tensor]):
+    def __init__(self, options: Options, seconds: float) -> None:
+        self.batches, self.seconds = list(batches(options)), seconds
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, step: int) -> torch.Tensor:
+        time.sleep(self.seconds)  # stands for reading and decoding
+        return self.batches[step]
+
+
+def loader_for(options: Options, case: Case) -> Iterator[torch.Tensor]:
+    # A process that uses NCCL is not safe to fork.
+    start = "forkserver" if case.workers and options.device == "cuda" else None
+    data = Batches(options, case.load_seconds)
+    return iter(DataLoader(data, None, num_workers=case.workers, multiprocessing_context=start))
+
+
+def train(name: str, case: Case, options: Options, device: torch.device) -> None:
+    rank, world_size = dist.get_rank(), dist.get_world_size()
+    torch.manual_seed(0)
+    model = Transformer(options.size).to(device)
+    model = DistributedDataParallel(model, bucket_cap_mb=case.bucket_mb)  # type: ignore[assignment, arg-type]
+    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, foreach=True)
+    loader, file = loader_for(options, case), options.traces / f"{name}-rank{rank}.json"
+
+    last_step = schedule(wait=options.steps - 2, warmup=1, active=1, repeat=1)
+    profiler = profile(
+        schedule=last_step, on_trace_ready=lambda p: p.export_chrome_trace(str(file))
+    )
+    with Recorder(model, name) as recorder, profiler:
+        for _ in range(options.steps):
+            dist.barrier()  # so that the ranks' traces start together
+            with record_function("load"):
+                rows = next(loader).chunk(world_size)[rank].to(device)
+            with record_function("forward"):
+                time.sleep(case.lag_seconds * (rank == world_size - 1))
+                loss = next_token_loss(model, rows)
+            with record_function("backward"):
+                loss.backward()
+            recorder.step(loss)  # feeds check.py
+            with record_function("optimizer"):
+                optimizer.step()
+                optimizer.zero_grad()
+            profiler.step()
+    say_spans(file, name)
+
+
+def main() -> None:
+    options = parse_options(parser)
+    if options.steps < 3:
+        parser.error("--steps must be at least 3: DDP arranges its buckets in the second")
+    device = pick_device(options.device)
+    dist.init_process_group(backend_for(device), timeout=TIMEOUT)
+    require_divisible(options.batch, "rows", dist.get_world_size(), option="--batch")
+    options.traces.mkdir(parents=True, exist_ok=True)
+    for name, case in CASES.items():
+        train(name, case, options, device)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
