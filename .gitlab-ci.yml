@@ -1,9 +1,10 @@
-# docs/reference/pipeline.md explains the jobs, and the variables that turn the GPU job on.
+# docs/reference/pipeline.md explains the jobs, and gpu-runner.md the variables for the GPU job.
 stages: [check, examples, publish]
 
 workflow:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_PIPELINE_SOURCE == "schedule"
     - if: $CI_COMMIT_BRANCH == "main" || $CI_COMMIT_BRANCH == "preview"
 
 default:
@@ -13,6 +14,7 @@ variables:
   GPU_LAUNCHER: local # or slurm, for a runner on a login node
   GPU_PYTHON: "" # a Python that has torch for those GPUs; without it, torch is installed
   CLUSTER_PROFILE: "" # a profile's path in the repository
+  GIT_DEPTH: "0" # --since needs the commit that a merge request started from
 
 target branch:
   stage: check
@@ -22,26 +24,46 @@ target branch:
     - echo "Merge requests go to preview. Only preview is merged into main."
     - exit 1
 
-lint:
+check:
   stage: check
   script:
-    - apt-get update -qq && apt-get install -qq --no-install-recommends npm
-    - make lint
+    - make check
 
 site:
   stage: check
+  variables:
+    DIRECTORY_URLS: "false" # GitLab serves an artifact's files, but no folder's index.html
   script:
     - make site
   artifacts:
-    paths: [site]
+    expose_as: The built site
+    paths: [site/]
+    expire_in: 30 days
+
+tooling:
+  stage: examples
+  rules:
+    - if: $CI_PIPELINE_SOURCE != "merge_request_event"
+    - changes:
+        - "{src,tests,benchmarks,theme,clusters,.ci}/**/*"
+        - "{examples,docs/assets}/**/*.{py,js}"
+        - "{Makefile,pyproject.toml,package.json,constraints.txt,.gitlab-ci.yml}"
+  script:
+    - bash .ci/system-packages.sh
+    - make lint test PYTEST_ARGS='-k "not zip_passes"' # the next job runs the zips
 
 cpu examples:
   stage: examples
+  timeout: 2h
   script:
-    - make test
-    - .venv/bin/shardbook run --record
+    - make .venv/has-site
+    - >-
+      .venv/bin/shardbook run --record --junit report.xml
+      ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--since "$CI_MERGE_REQUEST_DIFF_BASE_SHA"}
   artifacts:
+    when: always
     paths: [examples/*/*/runs/cpu.json]
+    reports: { junit: report.xml }
 
 gpu examples:
   stage: examples
@@ -60,18 +82,42 @@ gpu examples:
     - .venv-run/bin/pip install --quiet --no-deps .
     - >-
       .venv-run/bin/shardbook run --device cuda --record --launcher "$GPU_LAUNCHER"
+      --junit report.xml
+      ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--since "$CI_MERGE_REQUEST_DIFF_BASE_SHA"}
       ${GPU_PYTHON:+--python "$GPU_PYTHON"} ${CLUSTER_PROFILE:+--cluster "$CLUSTER_PROFILE"}
   allow_failure:
     exit_codes: [3] # none failed, but some need more GPUs than this runner has
   artifacts:
     when: always
     paths: [examples/*/*/runs/*cuda*.json, "**/*.runs/*/*.json"]
+    reports: { junit: report.xml }
+
+newest torch:
+  stage: examples
+  timeout: 2h
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - make .venv/has-site
+    - sed -i '/^[^#]/d' constraints.txt # so that each zip gets what a reader's pip would install
+    - .venv/bin/shardbook run --junit report.xml
+  artifacts:
+    when: always
+    reports: { junit: report.xml }
+
+outside links:
+  stage: examples
+  needs: [site]
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - make links
 
 # It starts only if every job above succeeded, with their records laid over the committed ones.
 pages:
   stage: publish
   rules:
-    - if: $CI_COMMIT_BRANCH == "main"
+    - if: $CI_COMMIT_BRANCH == "main" && $CI_PIPELINE_SOURCE != "schedule"
   script:
     - make .venv/has-site
     - .venv/bin/shardbook build --out public ${CLUSTER_PROFILE:+--cluster "$CLUSTER_PROFILE"}

@@ -1,12 +1,15 @@
-# Each target first installs what it needs into .venv. `site` and `serve` install no torch.
+# Each target first installs what it needs into .venv. `site`, `serve` and `check` install no torch.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 OFFLINE := bash tests/offline.sh
+# Two at a time: much of a test is one process starting up.
+PYTEST := $(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist worksteal
+SITE ?= site
 
-.PHONY: site serve test test-all lint measure setup downloads
+.PHONY: site serve check lint links test test-all measure setup downloads
 
 site: .venv/has-site
 	$(BIN)/shardbook build
@@ -14,44 +17,39 @@ site: .venv/has-site
 serve: .venv/has-site
 	$(BIN)/shardbook serve
 
-test: setup
-	$(OFFLINE) $(BIN)/pytest -m "not full" $(PYTEST_ARGS)
+check: .venv/has-check
+	@bash .ci/check.sh
 
-test-all: downloads
-	$(OFFLINE) $(BIN)/pytest $(PYTEST_ARGS)
-
-# Examples share file names, such as train.py, so each is type-checked as its own program.
-lint: setup
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/codespell
-	$(BIN)/shellcheck .ci/run .ci/*.sh src/shardbook/*.sh tests/*.sh
-	$(BIN)/check-jsonschema --builtin-schema vendor.gitlab-ci .gitlab-ci.yml
+# `check` takes torch's types on trust. This does not, and so it takes each example as its own
+# program: they share file names, such as train.py.
+lint: check setup node_modules
 	$(BIN)/mypy src benchmarks examples/common
 	@for example in examples/*/*/example.toml; do folder=$${example%/*}; echo mypy $$folder; \
 		MYPYPATH=$$folder $(BIN)/mypy --no-error-summary $$folder/*.py || exit; done
-	npx --yes --package typescript@5.9.3 tsc --allowJs --checkJs --strict --noEmit \
-		--target es2022 --module es2022 --lib es2022,dom,dom.iterable docs/assets/*/*.js
+	npx tsc --allowJs --checkJs --strict --noEmit --target es2022 --module es2022 \
+		--lib es2022,dom,dom.iterable docs/assets/*.js docs/assets/*/*.js
+
+# It asks every host that the pages link to, so it needs the internet.
+links: .venv/has-links
+	$(BIN)/linkchecker --config .ci/linkcheckerrc --allow-root $(SITE)/index.html
+
+test: setup
+	$(PYTEST) -m "not full" $(PYTEST_ARGS)
+
+test-all: downloads node_modules
+	$(PYTEST) $(PYTEST_ARGS)
 
 # Rewrites docs/results/ and the Slurm records. Run it on an idle machine.
+ALONE := speed targets finetune_memory frameworks checkpoint_faults checkpoint_costs \
+	checkpoint_formats reshard_matrix check_training_trials dry_runs
+NETWORKED := slurm_trials slurm_faults link_speeds planner_errors torch_range gitlab_jobs
+measure: export PYTHONPATH = examples
 measure: downloads
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/targets.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/finetune_memory.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/frameworks.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_faults.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_costs.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/checkpoint_formats.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/reshard_matrix.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/check_training_trials.py
-	$(BIN)/python benchmarks/slurm_trials.py
-	$(BIN)/python benchmarks/slurm_faults.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/speed.py
-	PYTHONPATH=examples $(OFFLINE) $(BIN)/python benchmarks/dry_runs.py
-	PYTHONPATH=examples $(BIN)/python benchmarks/link_speeds.py
-	PYTHONPATH=examples $(BIN)/python benchmarks/planner_errors.py
+	for name in $(ALONE); do $(OFFLINE) $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in $(NETWORKED); do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/shardbook sandbox shardbook run --launcher slurm --record
 
-setup: .venv/has-tests
+setup: .venv/has-dev
 
 # Tests run without a network, so models are fetched first.
 downloads: setup
@@ -65,6 +63,15 @@ $(BIN)/python:
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/has-tests: pyproject.toml constraints.txt | $(BIN)/python
+.venv/has-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/has-site .venv/has-check .venv/has-links
+
+# The other extras of pyproject.toml.
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
 	@touch $@ .venv/has-site
+
+node_modules: package.json
+	npm install --silent --no-audit --no-fund --no-package-lock
+	@touch $@

@@ -5,6 +5,7 @@ repo_url: !ENV [REPO_URL, CI_PROJECT_URL, null]
 repo_name: Source
 # Changes go to the preview branch; see CONTRIBUTING.md.
 edit_uri: !ENV [EDIT_URI, "-/edit/preview/docs/"]
+use_directory_urls: !ENV [DIRECTORY_URLS, true]
 
 theme:
   name: material
@@ -16,6 +17,7 @@ theme:
     - content.action.edit
     - content.code.copy
     - content.tabs.link
+    - content.tooltips
     - navigation.footer
     - navigation.sections
     - search.highlight
@@ -152,8 +154,14 @@ nav:
       - troubleshooting/check-your-own.md
       - troubleshooting/how-close.md
   - Reference:
+      - reference/gallery.md
+      - reference/glossary.md
       - reference/verification.md
       - reference/commands.md
+  - Contribute:
+      - reference/contributing.md
       - reference/examples.md
       - reference/pages.md
       - reference/pipeline.md
+      - reference/gpu-runner.md
+      - reference/zensical.md

@@ -15,7 +15,8 @@ LAYOUTS = [
     "--model 1B --shard 1 --replicate 4 --sequence 1024 --micro-batches 2 --recompute full",
     "--model 1B --shard 8 --sequence 8192",
     "--model 1B --shard 4 --replicate 2 --sequence 4096 --micro-batches 2",
-    "--model 1B --shard 2 --replicate 2 --tp 2 --pp 4 --micro-batches 4 --recompute selective --stage last",
+    "--model 1B --shard 2 --replicate 2 --tp 2 --pp 4 --micro-batches 4 --recompute selective"
+    " --stage last",
     "--model 8B --shard 8 --sequence 4096",
     "--model 8B --shard 8 --rows 2 --recompute selective",
     "--model 8B --shard 64 --sequence 2048 --recompute full",
@@ -24,6 +25,10 @@ LAYOUTS = [
     "--model 70B --shard 64 --recompute full",
     "--model 70B --shard 32 --tp 8 --rows 16 --recompute full",
     "--model 70B --shard 4 --tp 4 --pp 8 --micro-batches 8 --recompute selective",
+    # The planner's terms were worked out with those above in view, and without these.
+    "--model 1B --shard 16 --tp 2 --rows 4 --sequence 2048",
+    "--model 8B --shard 16 --replicate 4 --sequence 32768 --recompute full",
+    "--model 8B --shard 8 --tp 2 --pp 2 --micro-batches 2 --sequence 4096 --stage last",
 ]
 
 

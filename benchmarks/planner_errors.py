@@ -17,19 +17,35 @@ MODULES = ("config", "families", "job", "memory", "presets", "search", "time", "
 
 # Table 1 of arXiv 1910.02054: GB a device in stages 1, 2 and 3, by parameters and devices.
 ZERO_PAPER = {
-    (7.5e9, 4): (52.5, 41.3, 30), (7.5e9, 64): (31.4, 16.6, 1.88), (7.5e9, 1024): (30.1, 15.1, 0.12),
-    (128e9, 4): (896, 704, 512), (128e9, 64): (536, 284, 32), (128e9, 1024): (513, 257, 2),
-    (1e12, 4): (7000, 5500, 4000), (1e12, 64): (4187, 2218, 250), (1e12, 1024): (4011, 2013, 15.6),
-}  # fmt: skip
+    (7.5e9, 4): (52.5, 41.3, 30),
+    (7.5e9, 64): (31.4, 16.6, 1.88),
+    (7.5e9, 1024): (30.1, 15.1, 0.12),
+    (128e9, 4): (896, 704, 512),
+    (128e9, 64): (536, 284, 32),
+    (128e9, 1024): (513, 257, 2),
+    (1e12, 4): (7000, 5500, 4000),
+    (1e12, 64): (4187, 2218, 250),
+    (1e12, 1024): (4011, 2013, 15.6),
+}
 # torchtitan's runs: the dry run's options, the GPU, tokens/s a GPU, and GiB. The page links them.
 PUBLISHED = {
     "8B, 8 H100": ("--model 8B --shard 8 --rows 2 --recompute selective", "H100", 6667, 77.0),
     "8B, 128 H100": ("--model 8B --shard 128 --rows 2 --recompute selective", "H100", 6514, 62.0),
-    "8B, 8 H100, not compiled": ("--model 8B --shard 8 --rows 2 --recompute selective", "H100", 5762, 82.4),
-    "70B, 256 H100, float8": ("--model 70B --shard 32 --tp 8 --rows 16 --recompute full", "H100", 829, 71.9),
+    "8B, 8 H100, not compiled": (
+        "--model 8B --shard 8 --rows 2 --recompute selective",
+        "H100",
+        5762,
+        82.4,
+    ),
+    "70B, 256 H100, float8": (
+        "--model 70B --shard 32 --tp 8 --rows 16 --recompute full",
+        "H100",
+        829,
+        71.9,
+    ),
     "8B, 64 A100": ("--model 8B --shard 64 --recompute selective", "A100 80 GB", 2973, None),
     "70B, 64 A100": ("--model 70B --shard 64 --recompute full", "A100 80 GB", 331, None),
-}  # fmt: skip
+}
 
 
 def in_node(function: str, values: list[Any]) -> list[Any]:
@@ -58,6 +74,8 @@ def case_of(arguments: str) -> dict[str, Any]:
     config = {"model_type": "llama", "vocab_size": 128256, "num_key_value_heads": 8}
     layout = {name: getattr(options, name) for name in ("tp", "pp", "shard", "rows", "recompute")}
     layout |= {"dp": options.shard * options.replicate, "cp": 1, "ep": 1}
+    if options.shard == 1:  # DDP, where the planner counts all ranks as one group
+        layout["shard"] = layout["dp"]
     return {
         "config": config | dict(zip(keys, shapes[options.model], strict=True)),
         "layout": layout | {"zero": 3 * (options.shard > 1), "microBatches": options.micro_batches},
@@ -104,7 +122,7 @@ def dry_run_errors() -> list[dict[str, Any]]:
     planned = in_node(
         """({ config, layout, sequence, isLast }) => {
             const work = { shape: families.readShape(config).shape, sequence, bytes: 2 };
-            const sent = time.collectives(work, layout, isLast);
+            const sent = time.collectives(work, layout, isLast ? "last" : "first");
             const { total, parts } = memory.stageMemory(work, layout, isLast);
             return { name: words.nameOf(layout), total, parts, sent };
         }""",
@@ -168,9 +186,10 @@ def link_errors() -> list[dict[str, Any]]:
     size, runs = SIZES["small"], results("link_speeds")["runs"]
     config = {"model_type": "llama", "vocab_size": size.vocabulary, "hidden_size": size.width}
     config |= {"intermediate_size": size.hidden, "num_hidden_layers": size.layers}
+    config |= {"num_attention_heads": size.heads}
     planned = in_node(
         f"""(run) => {{
-            const {{ shape }} = families.readShape({json.dumps(config | {"num_attention_heads": size.heads})});
+            const {{ shape }} = families.readShape({json.dumps(config)});
             const work = {{ shape, sequence: {size.sequence}, bytes: 4 }};
             const axes = {{ dp: 2, tp: 1, cp: 1, pp: 1, ep: 1, zero: 0, shard: 2 }};
             const layout = {{ ...axes, recompute: "none", rows: run.weak_1.rows, microBatches: 1 }};

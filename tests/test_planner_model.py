@@ -71,7 +71,10 @@ def random_config(family, generator):
     return {"model_type": family, **config}
 
 
-FAMILIES = "llama mistral mixtral qwen2 qwen2_moe qwen3 qwen3_moe gemma3 gemma3_text phi3 gpt2 gpt_neox deepseek_v3"
+FAMILIES = (
+    "llama mistral mixtral qwen2 qwen2_moe qwen3 qwen3_moe gemma3 gemma3_text phi3 gpt2 gpt_neox"
+    " deepseek_v3"
+)
 
 
 @pytest.mark.parametrize("family", FAMILIES.split())

@@ -20,7 +20,8 @@ QUERIES = {
     " network address. port: 29500, useIpv6: 0, code: -98, name: EADDRINUSE, message: address"
     " already in use": "launch",
     "RuntimeError: [enforce fail at /opt/conda/conda-bld/pytorch_1712/work/third_party/gloo/gloo"
-    "/transport/tcp/device.cc:83] ifa != nullptr. Unable to find address for: ^lo,docker0": "launch",
+    "/transport/tcp/device.cc:83] ifa != nullptr."
+    " Unable to find address for: ^lo,docker0": "launch",
     "RuntimeError: Gloo connectFullMesh failed with [../third_party/gloo/gloo/transport/tcp"
     "/pair.cc:144] no error": "slurm",
     "torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients."

@@ -15,7 +15,9 @@ from shardbook.records import load_records, status
 from shardbook.render import counted
 from shardbook.run import session
 from shardbook.run.attempt import Settings
+from shardbook.run.changes import changed_since
 from shardbook.sandbox import run_in_sandbox
+from shardbook.scaffold import create
 
 
 def run(book: Book, options: Namespace) -> int:
@@ -35,6 +37,8 @@ def run(book: Book, options: Namespace) -> int:
         time_limit=options.time_limit,
     )
     examples = session.able_to_use(device, examples)
+    if options.since is not None:
+        examples = changed_since(book, examples, options.since)
     if options.changed:
         if options.record and not options.dry_run and not book.cluster:
             zip_all(book, options)  # prose changes a zip without making its record stale
@@ -46,8 +50,21 @@ def run(book: Book, options: Namespace) -> int:
         session.prepare_all(book, examples, settings, install=not options.python)
         return 0
     return session.run_all(
-        book, examples, settings, record=options.record, install=not options.python
+        book,
+        examples,
+        settings,
+        record=options.record,
+        install=not options.python,
+        junit=options.junit,
     )
+
+
+def new(book: Book, options: Namespace) -> int:
+    """start an example and its page"""
+    for path in create(book, options.name, options.chapter):
+        print(f"wrote {path.relative_to(book.root)}")
+    print(f"Edit these. Then run `shardbook run {options.name} --record` and `make check`.")
+    return 0
 
 
 def zip_all(book: Book, _: Namespace) -> int:
@@ -127,10 +144,15 @@ def parser() -> ArgumentParser:
     command.add_argument("--launcher", choices=["local", "slurm"], default="local")
     command.add_argument("--record", action="store_true", help="repack, and store the records")
     command.add_argument("--changed", action="store_true", help="skip those with a current record")
+    command.add_argument("--since", metavar="COMMIT", help="only those that differ from it")
+    command.add_argument("--junit", type=Path, metavar="FILE", help="write a test report")
     command.add_argument("--python", metavar="PATH", help="use this Python and install nothing")
     command.add_argument("--time-limit", type=seconds, metavar="SECONDS", help="for each check.py")
     command.add_argument("--dry-run", action="store_true", help="only list the jobs and their cost")
     command.add_argument("--prepare-only", action="store_true", help="only install and download")
+    command = add("new", new, cluster=False)
+    command.add_argument("name", metavar="NAME")
+    command.add_argument("--chapter", default="data", help="a folder in examples/ (data)")
     add("zip", zip_all, cluster=False)
     add("list", list_all)
     add("get", get).add_argument("name", metavar="NAME")

@@ -109,13 +109,16 @@ export function stageMemory(work, layout, isLast) {
   const casts = zero === 0 && bytes === 2 ? 2 * (stage.dense + stage.experts + stage.root / 2) : 0;
   const gathered = zero === 3 ? bytes * (stage.root + layer) : 0;
   const earlier = microBatches > 1 ? gradients : 0; // of the micro-batches before this one
+  // The logarithms of the probabilities and two gradients of them, all in float32. A loss over
+  // split logits is made of smaller operations, and holds a fourth tensor of that size.
+  const perLogit = tp > 1 ? 16 : 12;
 
   const moments = [
-    // The loss: the logarithms of the probabilities and two gradients of them, all in float32.
+    // The loss.
     {
       gradients: earlier,
       activations,
-      logits: hasLoss ? tokens * (12 * shape.vocabulary + (8 + bytes * tp) * shape.width) : 0,
+      logits: hasLoss ? tokens * (perLogit * shape.vocabulary + (8 + bytes * tp) * shape.width) : 0,
       buffers: gathered + casts,
     },
     // The last layer's backward pass, with the next one's weights on their way.

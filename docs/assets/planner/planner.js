@@ -18,6 +18,16 @@ const planner = /** @type {HTMLElement} */ (document.querySelector(".planner"));
 const blanks = JSON.parse(document.getElementById("job-blanks")?.textContent ?? "");
 
 /**
+ * A site that is built for review has files, such as planner.html, in place of folders.
+ * @param {string} page
+ * @param {string} title
+ */
+function link(page, title) {
+  const isFile = location.pathname.endsWith("planner.html");
+  return element("a", { href: isFile ? `${page}.html` : `../${page}/` }, title);
+}
+
+/**
  * @param {Plan} plan
  * @param {number} card
  */
@@ -57,7 +67,7 @@ function job(task, { layout }, machine) {
       {},
       element("a", { href: address, download: "job.sbatch" }, "Download job.sbatch"),
       ", put it in the folder of ",
-      element("a", { href: "../together/finetune/" }, "the fine-tuning example"),
+      link("together/finetune", "the fine-tuning example"),
       `, and set its time limit. ${warning}`,
       layout.recompute === "selective" ? " That script recomputes in full, which needs less." : "",
     ),
@@ -77,7 +87,7 @@ function row(task, plan, machine, mark) {
   const tokens = (task.batch * task.sequence) / time.seconds / machine.gpus;
   const links = words
     .pagesFor(layout)
-    .flatMap(([title, path], n) => [n ? ", " : "", element("a", { href: `../${path}/` }, title)]);
+    .flatMap(([title, path], n) => [n ? ", " : "", link(path, title)]);
   return element(
     "li",
     { class: fits ? "fits" : "too-large" },

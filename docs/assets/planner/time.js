@@ -31,12 +31,12 @@ const EXTRA_WORK = { none: 0, selective: 1 / 6, full: 1 / 3 };
 /**
  * @param {Work} work
  * @param {Layout} layout
- * @param {boolean} isLast
+ * @param {"first" | "last"} [end] of the pipeline; without it, the busiest stage
  * @returns {Collective[]}
  */
-export function collectives({ shape, sequence, bytes }, layout, isLast = false) {
+export function collectives({ shape, sequence, bytes }, layout, end) {
   const { dp, tp, cp, pp, ep, zero, shard, recompute, microBatches } = layout;
-  const stage = stageOf(shape, layout, isLast);
+  const stage = stageOf(shape, layout, end === "last");
   /** @type {Collective[]} */
   const all = [];
   /** @type {(...values: [Collective["axis"], Collective["kind"], number, number, number]) => void} */
@@ -72,7 +72,8 @@ export function collectives({ shape, sequence, bytes }, layout, isLast = false) 
     const layers = (stage.layers * shape.mixture.layers) / shape.layers;
     add("expert", "all_to_all", (stream / tp) * shape.mixture.active * layers * (4 + 2 * again), ep, tp);
   }
-  add("pipeline", "send", (stream / tp) * Math.min(2, pp - 1), pp, tp * cp * dp);
+  const neighbours = end || pp === 2 ? 1 : 2;
+  add("pipeline", "send", (stream / tp) * neighbours, pp, tp * cp * dp);
   return all;
 }
 

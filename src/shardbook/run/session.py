@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -16,16 +16,9 @@ from shardbook.records import load_records, record_name, save_record, status
 from shardbook.render import counted
 from shardbook.run import environments
 from shardbook.run.attempt import Settings, attempt, prepare, read_lines
+from shardbook.run.junit import FAILED, NOT_RUN, PASSED, Outcome, write_report
 from shardbook.run.output import last_words
 from shardbook.run.slurm import require_slurm
-
-PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
-
-
-@dataclass(frozen=True)
-class Outcome:
-    state: str
-    detail: str
 
 
 def without_a_current_record(book: Book, examples: list[Example], where: Settings) -> list[Example]:
@@ -96,14 +89,20 @@ def run_one(
         save_record(book, example, result)
     if not result.passed:
         print(*(f"    {line}" for line in last_words(result.output)), sep="\n")
-        return Outcome(FAILED, result.verdict)
+        return Outcome(FAILED, result.verdict, result.seconds, "\n".join(last_words(result.output)))
     if shortage:
         return Outcome(NOT_RUN, f"{shortage}; as one rank on one GPU, {result.verdict}")
-    return Outcome(PASSED, f"{result.verdict} ({result.seconds:.0f} s)")
+    return Outcome(PASSED, f"{result.verdict} ({result.seconds:.0f} s)", result.seconds)
 
 
 def run_all(
-    book: Book, examples: list[Example], settings: Settings, *, record: bool, install: bool
+    book: Book,
+    examples: list[Example],
+    settings: Settings,
+    *,
+    record: bool,
+    install: bool,
+    junit: Path | None = None,
 ) -> int:
     """Return the exit status: 0 if all passed, 1 if one failed, 3 if some could not run here."""
     if settings.launcher == "slurm":
@@ -124,10 +123,12 @@ def run_all(
             outcome = run_one(book, example, settings, record, gpus_of)
         except environments.InstallFailed as error:
             print(error)
-            outcome = Outcome(FAILED, "its requirements could not be installed")
+            outcome = Outcome(FAILED, "its requirements could not be installed", 0, str(error))
         outcomes[example.name] = outcome
         print(f"  {outcome.state}: {outcome.detail}", flush=True)
 
+    if junit:
+        write_report(junit, record_name(settings.launcher, settings.device), outcomes)
     states = Counter(outcome.state for outcome in outcomes.values())
     print()
     for name, outcome in outcomes.items():

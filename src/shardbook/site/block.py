@@ -32,7 +32,7 @@ def place(record: Record, cluster: str | None = None) -> str:
     return f"{hardware} ({', '.join(ranks + versions)})" if record.passed else hardware
 
 
-def status_lines(book: Book, example: Example) -> list[tuple[str, str]]:
+def status_lines(book: Book, example: Example, verdicts: bool = True) -> list[tuple[str, str]]:
     """(kind, sentence) for each record, and from nothing else."""
     lines, on_gpus, tried_gpus = [], False, False
     for source in (replace(book, cluster=None), book) if book.cluster else (book,):
@@ -45,7 +45,7 @@ def status_lines(book: Book, example: Example) -> list[tuple[str, str]]:
                 when = f"on {record.date}" + ", in an earlier version" * (not current)
                 lines.append(("failed", f"Failed on {where} {when}: {record.verdict}"))
             elif current:
-                lines.append(("passed", f"Verified on {where}: {record.verdict}"))
+                lines.append(("passed", f"Verified on {where}" + f": {record.verdict}" * verdicts))
             else:
                 lines.append(("open", f"Passed on an earlier version, {record.date}, on {where}"))
             tried_gpus |= record.device == "cuda"
@@ -73,6 +73,16 @@ def needs(book: Book, example: Example, record: Record) -> str:
     return text
 
 
+def download_link(example: Example, to_root: str) -> str:
+    return f'<a href="{to_root}misc/{example.zip_name}" download>{example.zip_name}</a>'
+
+
+def status_list(book: Book, example: Example, verdicts: bool = True) -> str:
+    lines = status_lines(book, example, verdicts)
+    items = "".join(f'<li class="{kind}">{escape(text)}</li>' for kind, text in lines)
+    return f'<ul class="verified">{items}</ul>'
+
+
 def example_block(
     book: Book, example: Example, record: Record, to_root: str, raw: Callable[[str], str]
 ) -> str:
@@ -83,10 +93,7 @@ def example_block(
     if scratch := book.profile.scratch:
         folder = scratch_word(scratch)
         tabs["Slurm"][:1] = [f"unzip {example.zip_name} -d {folder}", f"cd {folder}/{example.stem}"]
-    status = "".join(
-        f'<li class="{kind}">{escape(text)}</li>' for kind, text in status_lines(book, example)
-    )
-    link = f'<a href="{to_root}misc/{example.zip_name}" download>{example.zip_name}</a>'
+    link = download_link(example, to_root)
     return render(
         "block.md",
         needs=raw(f"<p>{escape(needs(book, example, record))}</p>"),
@@ -104,5 +111,5 @@ def example_block(
             "check.py": fence(files["check.py"].decode(), "python"),
             "job.sbatch": fence(files["job.sbatch"].decode(), "bash"),
         },
-        status=raw(f'<ul class="verified">{status}</ul>'),
+        status=raw(status_list(book, example)),
     )

@@ -15,6 +15,7 @@ from markdown.preprocessors import Preprocessor
 
 from shardbook.book import Book
 from shardbook.errors import BookError, nearest
+from shardbook.site.glossary import GLOSSARY, Terms, read_terms
 from shardbook.site.numbers import FILTERS
 from shardbook.site.page import Page
 
@@ -44,13 +45,13 @@ def evaluate(expression: str, names: dict[str, Any]) -> str:
 
 
 class Expressions(Preprocessor):
-    def __init__(self, md: Markdown, book: Book, path: str) -> None:
+    def __init__(self, md: Markdown, book: Book, path: str, to_root: str) -> None:
         super().__init__(md)
-        self.book, self.path = book, path
+        self.book, self.path, self.to_root = book, path, to_root
 
     def run(self, lines: list[str]) -> list[str]:
         text = "\n".join(lines)
-        names = Page(self.book, self.path, self.md.htmlStash.store).functions()
+        names = Page(self.book, self.path, self.to_root, self.md.htmlStash.store).functions()
 
         def replace(match: re.Match[str]) -> str:
             if match["expression"] is None:
@@ -75,13 +76,21 @@ class Expressions(Preprocessor):
 
 
 class BookExtension(Extension):
-    def __init__(self, book: Book | None = None, page: str = "chapter/page.md") -> None:
+    """The plugin says which page this is. The defaults suit any page of a chapter."""
+
+    def __init__(
+        self, book: Book | None = None, page: str = "chapter/page.md", to_root: str = "../../"
+    ) -> None:
         super().__init__()
-        self.book, self.page = book or Book.find(), page
+        self.book, self.page, self.to_root = book or Book.find(), page, to_root
 
     def extendMarkdown(self, md: Markdown) -> None:
         # After whitespace is normalised (30), and before fenced code is taken out (25).
-        md.preprocessors.register(Expressions(md, self.book, self.page), "shardbook", 28)
+        expressions = Expressions(md, self.book, self.page, self.to_root)
+        md.preprocessors.register(expressions, "shardbook", 28)
+        if self.page != GLOSSARY:  # after links and code have become elements (20)
+            terms = Terms(md, read_terms(self.book.root / "docs" / GLOSSARY))
+            md.treeprocessors.register(terms, "shardbook_terms", 7)
 
 
 def makeExtension(**options: Any) -> BookExtension:

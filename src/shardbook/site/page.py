@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
-from pathlib import PurePosixPath
 from typing import Any
 
 from shardbook.book import Book
@@ -16,6 +15,7 @@ from shardbook.render import launch_command
 from shardbook.site import charts
 from shardbook.site.block import example_block, place
 from shardbook.site.faults import Fault, fault_in_example, fault_on_cluster, lines_of
+from shardbook.site.gallery import cards
 from shardbook.site.listings import changes, excerpt, fence, listing
 from shardbook.site.numbers import FILTERS
 from shardbook.site.planner import job_blanks
@@ -25,6 +25,7 @@ from shardbook.site.planner import job_blanks
 class Page:
     book: Book
     path: str  # below docs/
+    to_root: str  # from the page's address, for links that the site generator does not rewrite
     raw: Callable[[str], str]  # hides finished HTML from Markdown
 
     def functions(self) -> dict[str, Any]:
@@ -32,7 +33,7 @@ class Page:
             self.example, self.command, self.code, self.diff, self.lines_changed, self.output,
             self.figures, self.measured_on, self.results, self.trial, self.picture, self.bars,
             self.lines, self.timeline, self.table, self.shell, self.fault, self.slurm_fault,
-            self.transcript, self.job_blanks,
+            self.transcript, self.job_blanks, self.gallery, self.script,
         )  # fmt: skip
         return {method.__name__: method for method in methods}
 
@@ -71,11 +72,21 @@ class Page:
         )
 
     def example(self, name: str) -> str:
-        page = PurePosixPath(self.path)
-        to_root = "../" * (len(page.parts) - (page.stem == "index"))
-        return example_block(
-            self.book, self.book.example(name), self.record(name), to_root, self.raw
+        example = self.book.example(name)
+        return example_block(self.book, example, self.record(name), self.to_root, self.raw)
+
+    def gallery(self, chapter: str) -> str:
+        entries = cards(self.book, chapter, self.record, self.to_root)
+        up = "../" * self.path.count("/")
+        return "\n\n".join(
+            f"### [{self.raw(title)}]({up}{page}) {{ #example-{name} }}\n\n{self.raw(details)}"
+            for name, title, details, page in entries
         )
+
+    def script(self, path: str) -> str:
+        if not (self.book.root / "docs/assets" / path).is_file():
+            raise BookError(f"there is no docs/assets/{path}")
+        return self.raw(f'<script type="module" src="{self.to_root}assets/{path}"></script>')
 
     def command(self, name: str) -> str:
         return fence(launch_command(self.book.example(name)), "bash")

@@ -57,7 +57,8 @@ class BookPlugin(BasePlugin[Options]):
         return files
 
     def on_page_markdown(self, markdown: str, page: Page, config: MkDocsConfig, **_: Any) -> str:
-        config.mdx_configs[EXTENSION] = {"book": self.book, "page": page.file.src_uri}
+        where = {"page": page.file.src_uri, "to_root": "../" * page.url.count("/")}
+        config.mdx_configs[EXTENSION] = {"book": self.book, **where}
         return markdown
 
     def on_post_build(self, config: MkDocsConfig) -> None:

@@ -1,0 +1,43 @@
+#!/bin/bash
+# The quick checks, side by side. With names as arguments, only those. They need no torch.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+wanted=" $* "
+
+# check NAME "how to mend it" COMMAND...
+check() {
+    [[ $wanted == "  " || $wanted == *" $1 "* ]] || return 0
+    if "${@:3}" >"$work/$1.log" 2>&1; then
+        echo "ok      $1"
+    else
+        printf '\nFAILED  %s\n%s\nTo mend it: %s\n' "$1" "$(<"$work/$1.log")" "$2" >"$work/$1.failed"
+    fi &
+}
+
+check site "each WARNING names a link, an anchor or an expression to correct, a page to add to the nav of mkdocs.yml, or a command to run." \
+    shardbook build --out "$work/site"
+check types "correct the annotation or the call on that line." \
+    mypy src
+check example-types "correct the annotation or the call on that line." \
+    mypy --cache-dir .mypy_cache/without-torch --no-site-packages --ignore-missing-imports \
+    --no-warn-unused-ignores --follow-imports silent benchmarks examples
+check python "run .venv/bin/ruff check --fix, and correct what is left." \
+    ruff check .
+check format "run .venv/bin/ruff format." \
+    ruff format --check .
+check spelling "correct the word. If it is right, add it to .ci/words.txt." \
+    codespell
+check terms "use the book's term, after the arrow. Code in backticks may use any." \
+    codespell --builtin '' --dictionary .ci/terms.txt --skip '*.json,*.js,*.css,*.svg,*.png' \
+    --ignore-regex '\]\([^)]*\)' --ignore-multiline-regex '```.*?```|`[^`\n]*`|\{\{.*?\}\}' docs ./*.md
+check markdown "run .venv/bin/rumdl fmt, and correct what is left." \
+    rumdl check --no-cache .
+check shell "follow shellcheck's advice for that line." \
+    shellcheck .ci/run .ci/*.sh src/shardbook/*.sh tests/*.sh
+check pipeline "correct that key of .gitlab-ci.yml." \
+    check-jsonschema --builtin-schema vendor.gitlab-ci .gitlab-ci.yml
+
+wait
+! cat "$work"/*.failed 2>/dev/null
