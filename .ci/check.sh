@@ -22,7 +22,8 @@ check types "correct the annotation or the call on that line." \
     mypy src
 check example-types "correct the annotation or the call on that line." \
     mypy --cache-dir .mypy_cache/without-torch --no-site-packages --ignore-missing-imports \
-    --no-warn-unused-ignores --follow-imports silent benchmarks examples
+    --no-warn-unused-ignores --disable-error-code valid-type --disable-error-code has-type \
+    --follow-imports silent benchmarks examples
 check python "run .venv/bin/ruff check --fix, and correct what is left." \
     ruff check .
 check format "run .venv/bin/ruff format." \

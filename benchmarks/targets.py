@@ -52,6 +52,9 @@ def main() -> None:
             "check_against_empty_job": check_against_empty_job(work),
             **pipeline_speedups(work),
             "build_seconds": median(seconds_of(*build, cwd=BOOK.root) for _ in range(REPEATS)),
+            "make_check_seconds": median(
+                seconds_of("make", "check", cwd=BOOK.root) for _ in range(REPEATS)
+            ),
         }
     save_results("targets", results)
 

@@ -7,7 +7,14 @@ import pytest
 from support import ROOT, Scratch, serving, shardbook
 
 # The tests choose these themselves, wherever they run.
-for variable in ("SITE_URL", "REPO_URL", "CI_PAGES_URL", "CI_PROJECT_URL", "DEVICE"):
+for variable in (
+    "SITE_URL",
+    "REPO_URL",
+    "CI_PAGES_URL",
+    "CI_PROJECT_URL",
+    "DEVICE",
+    "CI_MERGE_REQUEST_DIFF_BASE_SHA",
+):
     os.environ.pop(variable, None)
 
 

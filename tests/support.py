@@ -92,6 +92,25 @@ def replace_in(path, old, new):
     path.write_text(text.replace(old, new, 1))
 
 
+def commit_all(folder):
+    """Make `folder` a git repository, and return its only commit."""
+    author = ["-c", "user.name=Test", "-c", "user.email=test@localhost"]
+    for arguments in (["init"], ["add", "."], [*author, "commit", "--message=Test"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+    return run("git", "rev-parse", "HEAD", cwd=folder).stdout.strip()
+
+
+def copy_of_checkout(folder):
+    """The working tree, so that changes need no commit to be tested."""
+    made = (".git", ".venv*", ".*cache", "node_modules", ".gitlab-ci-local")
+
+    def ignored(parent, names):
+        at_top = {"site", "public"} if Path(parent) == ROOT else set()
+        return at_top | shutil.ignore_patterns(*made)(parent, names)
+
+    return shutil.copytree(ROOT, folder, ignore=ignored)
+
+
 def snapshot(folder):
     paths = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
     return {path: path.read_bytes() for path in paths if path.is_file()}

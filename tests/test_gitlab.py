@@ -1,14 +1,15 @@
-"""The hand-over from the GPU job to Pages, played through with the pipeline's own commands."""
+"""The pipeline's jobs, played through with their own commands."""
 
 import shutil
 import sys
 import tomllib
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import yaml
 
-from support import ROOT, run
+from support import ROOT, commit_all, replace_in, run, serving
 
 PIPELINE = yaml.safe_load((ROOT / ".gitlab-ci.yml").read_text())
 GPU, PAGES = PIPELINE["gpu examples"], PIPELINE["pages"]
@@ -68,6 +69,68 @@ def test_a_gpu_failure_blocks_publishing(scratch, python_with_gpus):
     # Without `needs` or `when`, GitLab starts a job only if all earlier stages succeeded.
     assert PIPELINE["stages"].index(GPU["stage"]) < PIPELINE["stages"].index(PAGES["stage"])
     assert not {"needs", "dependencies", "when"} & {*PAGES, *PAGES["rules"][0]}
+
+
+def reported(checkout, job):
+    """Each example's name in the job's test report, with its failure's text."""
+    cases = ElementTree.parse(checkout / job["artifacts"]["reports"]["junit"]).iter("testcase")
+    return {case.get("name"): case.findtext("failure") for case in cases}
+
+
+@pytest.mark.parametrize("name", ["cpu examples", "gpu examples"])
+def test_a_merge_request_runs_and_reports_just_what_it_changes(scratch, python_with_gpus, name):
+    job, common = PIPELINE[name], scratch.root / "examples/common/ports.py"
+    scratch.add("untouched")
+    scratch.add("importing", script="import common.ports")
+    variables = {"CI_MERGE_REQUEST_DIFF_BASE_SHA": commit_all(scratch.root)}
+    variables["GPU_PYTHON"] = python_with_gpus
+
+    scratch.page("Only prose.")
+    assert run_last_command(job, scratch.root, **variables).returncode == 0
+    assert reported(scratch.root, job) == {}
+
+    common.write_text(common.read_text() + "# changed\n")
+    scratch.add("added", check=r"print('<a> \0'); raise SystemExit('FAILED: wrong')")
+    assert run_last_command(job, scratch.root, **variables).returncode == 1
+    report = reported(scratch.root, job)
+    assert report.keys() == {"added", "importing"}
+    assert report["importing"] is None
+    assert report["added"].startswith("wrong\n<a> ?")
+
+    replace_in(scratch.root / "constraints.txt", "numpy==", "numpy>=")
+    run_last_command(job, scratch.root, **variables)
+    assert "untouched" in reported(scratch.root, job)
+
+
+@pytest.mark.parametrize("commit", ["absent", "--all", ""])
+def test_a_commit_that_git_does_not_know_is_an_error_and_not_an_empty_run(scratch, commit):
+    commit_all(scratch.root)
+    result = scratch.shardbook("run", f"--since={commit}")
+    assert result.returncode == 1
+    assert "git knows no such commit" in result.stdout
+
+
+def test_the_reviewers_site_needs_no_server_that_knows_folders(scratch):
+    (scratch.root / "docs/data").mkdir()
+    (scratch.root / "docs/data/page.md").write_text('# Page\n\n{{ example("ddp") }}\n')
+    scratch.build(**PIPELINE["site"]["variables"])
+    page = (scratch.root / "site/data/page.html").read_text()
+    assert 'href="../misc/example_PyTorch_ddp.zip"' in page
+
+
+@pytest.mark.parametrize(("target", "status"), [("here.html", 0), ("gone.html", 2)])
+def test_the_link_job_fails_on_a_dead_outside_link(tmp_path, target, status):
+    for folder in ("outside", "site/chapter"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "outside/here.html").write_text("<p>Here</p>")
+    (tmp_path / "site/index.html").write_text('<a href="chapter/">On</a>')
+    with serving(tmp_path / "outside") as address:
+        (tmp_path / "site/chapter/index.html").write_text(f'<a href="{address}{target}">Out</a>')
+        (command,) = PIPELINE["outside links"]["script"]
+        installed = "--assume-old=.venv/has-links"
+        result = run(*command.split(), installed, f"SITE={tmp_path}/site", cwd=ROOT)
+    assert result.returncode == status, result.stdout
+    assert ("404" in result.stdout) == bool(status)
 
 
 def test_the_gpu_runners_requirements_are_among_the_packages():

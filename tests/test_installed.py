@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from support import ROOT, finish, run, snapshot, start, wait_for
+from support import ROOT, commit_all, copy_of_checkout, finish, run, snapshot, start, wait_for
 
 pytestmark = pytest.mark.full
 PIP = ["-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -36,13 +36,8 @@ def install(source, folder):
 
 @pytest.fixture
 def repository(tmp_path):
-    """The working tree as a git repository, so that changes need no commit to be tested."""
-    folder = tmp_path / "repository"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".git", ".venv*", ".*_cache"))
-    succeed("git", "init", "--quiet", cwd=folder)
-    succeed("git", "add", ".", cwd=folder)
-    author = ["-c", "user.name=Test", "-c", "user.email=test@localhost"]
-    succeed("git", *author, "commit", "--quiet", "--message=Test", cwd=folder)
+    folder = copy_of_checkout(tmp_path / "repository")
+    commit_all(folder)
     return folder
 
 
@@ -67,7 +62,7 @@ def test_every_command_works_from_a_wheel_and_leaves_the_package_alone(repositor
     assert "1 passed" in succeed(shardbook, "run", "ddp", cwd=here)
     succeed(shardbook, "build", "--out", "public", cwd=here)
     assert (here / "public" / ddp).read_bytes() == (ROOT / ddp).read_bytes()
-    for command in (["zip"], ["run", "ddp", "--record"]):
+    for command in (["zip"], ["new", "mine"], ["run", "ddp", "--record"]):
         assert "would change the installed package" in run(shardbook, *command, cwd=here).stdout
 
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -1,6 +1,7 @@
 import pytest
 
 from shardbook.errors import BookError
+from shardbook.pack import contents
 from support import replace_in
 
 
@@ -20,6 +21,8 @@ from support import replace_in
             "the nearest is 'train.py'",
         ),
         ("ranks = 2", 'ranks = 2\nrequirements = ["torch>>2"]', "requirements.0: "),
+        ("ranks = 2", 'ranks = 2\nsbatch = ["--comment=$(id)"]', "sbatch.0: String should match"),
+        ("ranks = 2", 'ranks = 2\nlaunch = "srun"\ntorchrun = ["--tee=3"]', "would ignore these"),
         ("ranks = 2", "ranks = ", "line 4"),
         ("format = 1", "format = 2", "format: this Shardbook cannot read 2"),
         ("format = 1", "", "format: missing"),
@@ -37,3 +40,12 @@ def test_the_command_line_shows_the_error_without_a_traceback(scratch):
     result = scratch.shardbook("run", "dpp")
     assert result.returncode == 1
     assert result.stdout == "error: there is no example 'dpp'; the nearest is 'ddp'\n"
+
+
+def test_an_example_without_gpus_asks_for_none_and_is_left_out_on_them(scratch):
+    scratch.add("plain", "gpus_per_rank = 0")
+    script = contents(scratch.book, scratch.book.example("plain"))["job.sbatch"].decode()
+    assert "--gres" not in script
+    result = scratch.shardbook("run", "--device=cuda", "--dry-run")
+    assert "they use no GPU (run them with --device cpu): plain" in result.stdout
+    assert scratch.shardbook("run", "plain", "--device=cuda").returncode == 1

@@ -1,11 +1,13 @@
 """The whole site, as built."""
 
+import gzip
+import json
 import re
 from html.parser import HTMLParser
 
 import pytest
 
-from support import ROOT
+from support import BOOK, ROOT
 
 
 class Requests(HTMLParser):
@@ -40,19 +42,89 @@ def test_the_published_zips_are_those_in_misc(site):
     assert zips(site) == zips(ROOT)
 
 
+OPEN_BLOCKS = "document.querySelectorAll('details').forEach(block => block.open = true)"
+AXE = """async (options) => (await axe.run(document, options)).violations.map(
+    (found) => [found.id, found.nodes[0].target, found.nodes[0].failureSummary])"""
+FEW_LINES = """() => {
+    // Each word of a listing is an element, and axe takes long over thousands of them. So keep one
+    // of each kind, on each background.
+    const seen = new Set();
+    for (const word of document.querySelectorAll("pre code span:not(.hll, :has(*))")) {
+        const kind = `${word.className} ${word.parentElement.className} ${!word.closest("details")}`;
+        if (seen.has(kind) || !word.checkVisibility()) word.remove();
+        else if (word.textContent.trim().length > 1) seen.add(kind);
+    }
+}"""
+
+
+def first_load(site, site_url, addresses):
+    """Gzipped bytes, without the search index."""
+    paths = {site / a.removeprefix(site_url) for a in addresses if a.startswith(site_url)}
+    files = [path / "index.html" if path.is_dir() else path for path in paths]
+    kept = [file for file in files if file.name != "search_index.json"]
+    return sum(len(gzip.compress(file.read_bytes(), 6)) for file in kept)
+
+
 @pytest.mark.full
-def test_every_page_fits_a_phone_without_errors_or_outside_requests(site, site_url, tab):
-    faults = []
+@pytest.mark.parametrize("half", [0, 1])
+def test_every_page_is_sound_small_and_accessible(site, site_url, tab, half):
+    faults, requests = [], []
+    axe = (ROOT / "node_modules/axe-core/axe.min.js").read_text()
     tab.on("pageerror", lambda error: faults.append((tab.url, error.message)))
-    tab.on("request", lambda r: r.url.startswith((site_url, "data:")) or faults.append(r.url))
+    tab.on("console", lambda m: m.type != "error" or faults.append((tab.url, m.text)))
+    tab.on("request", lambda request: requests.append(request.url))
     tab.on("response", lambda r: r.status < 400 or faults.append((r.url, r.status)))
-    tab.set_viewport_size({"width": 375, "height": 700})
-    for page in pages(site):
+    # Indexing the whole book on every page would take most of the time. test_search.py does it.
+    empty = {**json.loads((site / "search/search_index.json").read_text()), "docs": []}
+    tab.route("**/search_index.json", lambda route: route.fulfill(json=empty))
+
+    for page in pages(site)[half::2]:
+        requests.clear()
+        tab.set_viewport_size({"width": 375, "height": 700})
         tab.goto(site_url + page)
-        tab.evaluate("document.querySelectorAll('details').forEach(block => block.open = true)")
+        tab.evaluate(OPEN_BLOCKS)
         if tab.evaluate("document.documentElement.scrollWidth") > 375:
             faults.append((page, "scrolls sideways"))
-    assert faults == []
+        for address in tab.locator("a[href$='.zip']").evaluate_all("l => l.map(a => a.href)"):
+            published = ROOT / "misc" / address.rpartition("/")[2]
+            assert tab.request.get(address).body() == published.read_bytes(), (page, address)
+        faults += [(page, a) for a in requests if not a.startswith((site_url, "data:"))]
+        if (size := first_load(site, site_url, requests)) >= 200_000:
+            faults.append((page, f"loads {size} bytes"))
+
+        tab.set_viewport_size({"width": 1300, "height": 800})
+        tab.add_style_tag(content="* { transition: none !important; }")
+        tab.evaluate(axe)
+        tab.evaluate(FEW_LINES)
+        faults += [(page, "light", *found) for found in tab.evaluate(AXE, {})]
+        tab.evaluate("document.body.dataset.mdColorScheme = 'slate'")
+        colours = {"runOnly": ["cat.color"]}  # nothing else differs
+        faults += [(page, "dark", *found) for found in tab.evaluate(AXE, colours)]
+    assert not faults, "\n".join(map(str, faults))
+
+
+@pytest.mark.full
+def test_prose_code_and_output_can_be_read_without_javascript(site, site_url, browser):
+    with browser.new_context(java_script_enabled=False) as context:
+        tab = context.new_page()
+        tab.goto(f"{site_url}data/ddp/")
+        assert tab.get_by_text("Join the group.").is_visible()
+        block = tab.locator("details.example")
+        block.locator("> summary").click()
+        shown = ""
+        for label in block.locator(".tabbed-labels label").all():
+            label.click()
+            shown += block.inner_text()
+        for text in ("PASSED on 2 ranks", "def main()", "#SBATCH --nodes", "sbatch job.sbatch"):
+            assert text in shown
+        tab.goto(f"{site_url}planner/")
+        assert tab.get_by_text("The planner needs JavaScript").is_visible()
+
+
+def test_the_gallery_has_every_example_and_says_where_it_ran(site):
+    entries = (site / "reference/gallery/index.html").read_text().split('<h3 id="example-')[1:]
+    assert sorted(entry.partition('"')[0] for entry in entries) == sorted(BOOK.examples)
+    assert all("Needs " in entry and "Verified on CPU" in entry for entry in entries)
 
 
 @pytest.mark.full

@@ -136,7 +136,10 @@ function deepseek(read) {
   const { width, heads, layers } = base;
   const queryRank = read.whole("q_lora_rank", 1536, { ifNull: 0 });
   const keyRank = read.whole("kv_lora_rank", 512);
-  const [rotated, plain] = [read.whole("qk_rope_head_dim", 64), read.whole("qk_nope_head_dim", 128)];
+  const [rotated, plain] = [
+    read.whole("qk_rope_head_dim", 64),
+    read.whole("qk_nope_head_dim", 128),
+  ];
   const [value, bias] = [read.whole("v_head_dim", 128), Number(read.flag("attention_bias", false))];
   const queryWidth = heads * (rotated + plain);
   const query = queryRank ? (width + bias + 1 + queryWidth) * queryRank : width * queryWidth;

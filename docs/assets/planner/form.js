@@ -60,7 +60,11 @@ export class Form {
     this.fileProblem = "";
 
     const box = document.createElement("textarea");
-    Object.assign(box, { rows: 3, spellcheck: false, placeholder: "Paste it, or drop the file here" });
+    Object.assign(box, {
+      rows: 3,
+      spellcheck: false,
+      placeholder: "Paste it, or drop the file here",
+    });
     const picker = Object.assign(document.createElement("input"), { type: "file" });
     picker.addEventListener("change", () => this.open(picker.files?.[0]));
     this.hand = this.numbers("hand");
@@ -137,7 +141,11 @@ export class Form {
     input.id = `planner-${name}`;
     input.setAttribute("aria-describedby", `${input.id}-message`);
     this.fields[name] = input;
-    this.messages[name] = element("span", { id: `${input.id}-message`, class: "message", "aria-live": "polite" });
+    this.messages[name] = element("span", {
+      id: `${input.id}-message`,
+      class: "message",
+      "aria-live": "polite",
+    });
     const parts = [element("label", { for: input.id }, label), input, this.messages[name]];
     return element("div", { class: `field ${name}` }, ...parts);
   }
@@ -224,7 +232,8 @@ export class Form {
       }
       if (chosen !== PASTED) return chosen ? readShape(MODELS[chosen]) : undefined;
       if (this.fileProblem) throw new Problem(this.fileProblem);
-      if (!this.fields.config.value.trim()) throw new Problem("Paste the model's config.json here.");
+      if (!this.fields.config.value.trim())
+        throw new Problem("Paste the model's config.json here.");
       return readShape(parseConfig(this.fields.config.value));
     } catch (error) {
       if (!(error instanceof Problem)) throw error;

@@ -34,7 +34,9 @@ export function jobScript({ scripts, blanks, perGpu, cluster }, machine) {
     gpus > cluster.gpus && `has ${cluster.gpus} GPUs a node`,
     cluster.nodes && nodes > cluster.nodes && `allows ${cluster.nodes} nodes a job`,
   ].filter(Boolean);
-  const warning = limits.length ? `The script is for ${cluster.name}, which ${limits.join(" and ")}.` : "";
+  const warning = limits.length
+    ? `The script is for ${cluster.name}, which ${limits.join(" and ")}.`
+    : "";
   return { script, warning };
 }
 

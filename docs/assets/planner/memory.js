@@ -137,7 +137,10 @@ export function stageMemory(work, layout, isLast) {
     },
   ];
   const totals = moments.map((m) => m.gradients + m.activations + m.logits + m.buffers);
-  const [weights, optimizer] = [dense.weights + experts.weights, dense.optimizer + experts.optimizer];
+  const [weights, optimizer] = [
+    dense.weights + experts.weights,
+    dense.optimizer + experts.optimizer,
+  ];
   const most = Math.max(...totals);
   const parts = { weights, optimizer, ...moments[totals.indexOf(most)] };
   return { parts, total: weights + optimizer + most, gradients };

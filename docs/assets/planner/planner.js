@@ -12,7 +12,14 @@ import * as words from "./words.js";
 /** @typedef {import("./time.js").Machine} Machine */
 
 const SHOWN = 5; // at first, and then this many more at each press
-const KINDS = /** @type {const} */ (["weights", "gradients", "optimizer", "activations", "logits", "buffers"]);
+const KINDS = /** @type {const} */ ([
+  "weights",
+  "gradients",
+  "optimizer",
+  "activations",
+  "logits",
+  "buffers",
+]);
 
 const planner = /** @type {HTMLElement} */ (document.querySelector(".planner"));
 const blanks = JSON.parse(document.getElementById("job-blanks")?.textContent ?? "");
@@ -39,7 +46,9 @@ function bar({ memory }, card) {
   const track = element(
     "div",
     { class: "bar", "aria-hidden": "true" },
-    ...kinds.map((kind) => element("i", { class: kind, style: `width: ${share(memory.parts[kind])}` })),
+    ...kinds.map((kind) =>
+      element("i", { class: kind, style: `width: ${share(memory.parts[kind])}` }),
+    ),
     element("b", { style: `left: ${share(USABLE * card)}` }),
   );
   const key = kinds.map((kind) =>
@@ -157,7 +166,8 @@ function show(count) {
   );
   const faster = words.muchFaster(all);
   /** @param {Plan} plan */
-  const markOf = (plan) => (plan === all[0] && plan.fits ? "recommended" : plan === faster ? "faster" : "");
+  const markOf = (plan) =>
+    plan === all[0] && plan.fits ? "recommended" : plan === faster ? "faster" : "";
   list.replaceChildren(...shown.map((plan) => row(task, plan, machine, markOf(plan))));
 }
 

@@ -70,7 +70,13 @@ export function collectives({ shape, sequence, bytes }, layout, end) {
   add("context", "all_gather", keys * (recompute === "full" ? 4 : 3), cp, tp);
   if (shape.mixture) {
     const layers = (stage.layers * shape.mixture.layers) / shape.layers;
-    add("expert", "all_to_all", (stream / tp) * shape.mixture.active * layers * (4 + 2 * again), ep, tp);
+    add(
+      "expert",
+      "all_to_all",
+      (stream / tp) * shape.mixture.active * layers * (4 + 2 * again),
+      ep,
+      tp,
+    );
   }
   const neighbours = end || pp === 2 ? 1 : 2;
   add("pipeline", "send", (stream / tp) * neighbours, pp, tp * cp * dp);

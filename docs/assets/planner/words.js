@@ -9,13 +9,16 @@ import { USABLE } from "./search.js";
 export const commas = (number) => Math.round(number).toLocaleString("en");
 
 /** @param {number} number */
-const rounded = (number) => (number >= 100 ? commas(number) : String(Number(number.toPrecision(3))));
+const rounded = (number) =>
+  number >= 100 ? commas(number) : String(Number(number.toPrecision(3)));
 
 /** @param {number} bytes */
-export const size = (bytes) => (bytes < 1e9 ? `${rounded(bytes / 1e6)} MB` : `${rounded(bytes / 1e9)} GB`);
+export const size = (bytes) =>
+  bytes < 1e9 ? `${rounded(bytes / 1e6)} MB` : `${rounded(bytes / 1e9)} GB`;
 
 /** @param {number} seconds */
-export const duration = (seconds) => (seconds < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`);
+export const duration = (seconds) =>
+  seconds < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`;
 
 /** @param {Layout} layout */
 export function nameOf({ dp, tp, cp, pp, ep, zero, shard }) {

@@ -14,7 +14,7 @@ LEFT_ALONE = {"a", "abbr", "code", "pre", "summary", "label", "h1", "h2", "h3", 
 def read_terms(path: Path) -> dict[str, str]:
     """Each spelling of a term, and the first sentence of its definition as plain text."""
     text = path.read_text(encoding="utf-8") if path.exists() else ""
-    terms = {}
+    terms: dict[str, str] = {}
     for names, definition in re.findall(r"^(\S.*)\n: +(.+(?:\n +.+)*)", text, re.MULTILINE):
         plain = re.sub(r"\[([^]]+)]\([^)]+\)|[*`]", lambda link: link[1] or "", definition)
         sentence = " ".join(plain.split()).partition(". ")[0].removesuffix(".")

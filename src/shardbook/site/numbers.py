@@ -30,5 +30,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     "duration": duration,
     "times": times,
     "percent": percent,
+    "signed": lambda share: f"{share:+z.0%}".replace("-", "\N{MINUS SIGN}").replace("+0", "0"),
     "error": lambda error: f"{error:.0e}" if error else "0",
 }

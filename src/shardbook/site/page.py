@@ -33,7 +33,7 @@ class Page:
             self.example, self.command, self.code, self.diff, self.lines_changed, self.output,
             self.figures, self.measured_on, self.results, self.trial, self.picture, self.bars,
             self.lines, self.timeline, self.table, self.shell, self.fault, self.slurm_fault,
-            self.transcript, self.job_blanks, self.gallery, self.script,
+            self.transcript, self.job_blanks, self.gallery, self.script, self.columns,
         )  # fmt: skip
         return {method.__name__: method for method in methods}
 
@@ -170,9 +170,17 @@ class Page:
         """Each row's cells by their column's title. `form` names a filter for them all."""
         show = FILTERS[form] if form else str
         columns = list(next(iter(rows.values())))
-        lines = [[corner, *columns], ["---", *["--:"] * len(columns)]]
-        lines += [[name, *(show(row[column]) for column in columns)] for name, row in rows.items()]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        cells = [[name, *(show(row[column]) for column in columns)] for name, row in rows.items()]
+        return markdown_table([corner, *columns], cells)
+
+    def columns(self, rows: list[dict[str, Any]], columns: dict[str, str]) -> str:
+        """`columns` has each title's key in the rows, and after a space any filter for it."""
+
+        def cell(row: dict[str, Any], key: str, form: str = "") -> str:
+            return "" if row[key] is None else (FILTERS[form] if form else str)(row[key])
+
+        cells = [[cell(row, *column.split()) for column in columns.values()] for row in rows]
+        return markdown_table(list(columns), cells)
 
     def figure(self, svg: str, alt: str, caption: str, kind: str) -> str:
         svg = svg.replace("<svg ", f'<svg role="img" aria-label="{escape(alt)}" ', 1)
@@ -193,6 +201,11 @@ class Page:
 
     def timeline(self, *data: Any, alt: str, caption: str = "") -> str:
         return self.figure(charts.timeline(*data), alt, caption, "chart")
+
+
+def markdown_table(titles: list[str], rows: list[list[str]]) -> str:
+    lines = [titles, ["---", *["--:"] * (len(titles) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 # Functions and calls that only print, or check the options: no part of a technique.
