@@ -31,7 +31,7 @@ lint: check setup node_modules
 
 # It asks every host that the pages link to, so it needs the internet.
 links: .venv/has-links
-	$(BIN)/linkchecker --config .ci/linkcheckerrc --allow-root $(SITE)/index.html
+	$(BIN)/linkchecker --config .ci/linkcheckerrc $(SITE)/index.html
 
 test: setup
 	$(PYTEST) -m "not full" $(PYTEST_ARGS)

@@ -1,5 +1,6 @@
 """The pipeline's jobs, played through with their own commands."""
 
+import os
 import shutil
 import sys
 import tomllib
@@ -118,6 +119,7 @@ def test_the_reviewers_site_needs_no_server_that_knows_folders(scratch):
     assert 'href="../misc/example_PyTorch_ddp.zip"' in page
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("target", "status"), [("here.html", 0), ("gone.html", 2)])
 def test_the_link_job_fails_on_a_dead_outside_link(tmp_path, target, status):
     for folder in ("outside", "site/chapter"):
@@ -128,7 +130,9 @@ def test_the_link_job_fails_on_a_dead_outside_link(tmp_path, target, status):
         (tmp_path / "site/chapter/index.html").write_text(f'<a href="{address}{target}">Out</a>')
         (command,) = PIPELINE["outside links"]["script"]
         installed = "--assume-old=.venv/has-links"
-        result = run(*command.split(), installed, f"SITE={tmp_path}/site", cwd=ROOT)
+        # Started as root, LinkChecker turns into nobody, who may not read this folder.
+        user = ["unshare", "--map-user=1000", "--map-group=1000"] * (os.getuid() == 0)
+        result = run(*user, *command.split(), installed, f"SITE={tmp_path}/site", cwd=ROOT)
     assert result.returncode == status, result.stdout
     assert ("404" in result.stdout) == bool(status)
 

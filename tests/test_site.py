@@ -50,7 +50,7 @@ FEW_LINES = """() => {
     // of each kind, on each background.
     const seen = new Set();
     for (const word of document.querySelectorAll("pre code span:not(.hll, :has(*))")) {
-        const kind = `${word.className} ${word.parentElement.className} ${!word.closest("details")}`;
+        const kind = word.className + word.parentElement.className + !word.closest("details");
         if (seen.has(kind) || !word.checkVisibility()) word.remove();
         else if (word.textContent.trim().length > 1) seen.add(kind);
     }

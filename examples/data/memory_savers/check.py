@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from common.checking import Run, check
-from common.compare import Bounds, Dump, relative_error
+from common.compare import Bounds, Dump, Mismatch, relative_error
 from common.costs import FLOAT32, model_parameters
 from common.data import batches
 from common.model import Transformer, token_loss
@@ -20,13 +20,19 @@ BFLOAT16 = 2  # bytes
 ROUNDING = Bounds(gradients=5e-2, loss=2e-3, weights=5e-2)
 
 
-def train_in_bf16(options: Options, ranks: int, into: Path) -> Path:
+def train_in_bf16(options: Options, ranks: int, gradients: torch.dtype, into: Path) -> Path:
     """One process, with float32 weights that are rounded to bf16 for each rank's slice."""
+
+    def gathered(weight: Tensor) -> Tensor:
+        copy = weight.detach().bfloat16().requires_grad_()
+        copy.grad_dtype = gradients
+        copy.register_hook(lambda gradient: weight.backward(gradient.float()))
+        return copy
 
     def loss_of(model: nn.Module, batch: Tensor) -> Tensor:
         losses = []
         for rows in batch.chunk(ranks):
-            rounded = {name: p.bfloat16() for name, p in model.named_parameters()}
+            rounded = {name: gathered(p) for name, p in model.named_parameters()}
             losses.append(token_loss(functional_call(model, rounded, rows[:, :-1]), rows[:, 1:]))
         return torch.stack(losses).mean()
 
@@ -43,15 +49,19 @@ def verify(run: Run) -> None:
     options = parse_options(parser, run.arguments)
     size, share = options.size, 1 / run.ranks
     in_float32 = train_reference(options, run.scratch / "float32")
-    in_bf16 = train_in_bf16(options, run.ranks, run.scratch / "bf16")
+    in_bf16 = train_in_bf16(options, run.ranks, torch.bfloat16, run.scratch / "bf16")
 
     for name in ("plain", "checkpointing", "meta"):
         run.matches(in_float32, name, data_share=share, model_share=share)
     # The reference rounds just as the ranks do only with the same kernels and the same sums.
     same_rounding = run.figures[0]["machine"]["device"] == "cpu" and run.ranks <= 2
-    for name in ("bf16", "all"):
-        bounds = None if same_rounding else ROUNDING
-        run.matches(in_bf16, name, bounds, data_share=share, model_share=share)
+    bounds = None if same_rounding else ROUNDING
+    try:
+        run.matches(in_bf16, "bf16", bounds, data_share=share, model_share=share)
+    except Mismatch:  # FSDP rounds a gathered weight's gradient to bf16 in 2.13, and not in 2.16
+        in_bf16 = train_in_bf16(options, run.ranks, torch.float32, run.scratch / "unrounded")
+        run.matches(in_bf16, "bf16", bounds, data_share=share, model_share=share)
+    run.matches(in_bf16, "all", bounds, data_share=share, model_share=share)
     exact, rounded = (Dump(folder).wholes("gradients") for folder in (in_float32, in_bf16))
     run.summary["bf16_error_here"] = max(relative_error(rounded[n], exact[n]) for n in exact)
 

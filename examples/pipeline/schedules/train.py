@@ -28,6 +28,12 @@ parser.add_argument("--micro-batches", type=positive, default=4, help="pieces of
 parser.set_defaults(batch=96, steps=10)  # rows enough for a pass to outweigh its overheads
 
 
+class Stage(pipelining.PipelineStage):
+    def _get_init_p2p_neighbors_ops(self) -> list[dist.P2POp]:
+        """For torch 2.11, in which the bottom of a V greets its own rank. gloo cannot do that."""
+        return [op for op in super()._get_init_p2p_neighbors_ops() if op.peer != dist.get_rank()]
+
+
 def my_stages(name: str, rank: int, ranks: int) -> list[int]:
     """Which of the model's stages this rank holds."""
     if name in ("GPipe", "1F1B"):
@@ -46,7 +52,7 @@ def train(name: str, options: Options, device: torch.device) -> None:
     for index in mine:
         torch.manual_seed(0)
         part = keep_stage(Transformer(options.size), index, count).to(device)
-        stages.append(pipelining.PipelineStage(part, index, count, device))
+        stages.append(Stage(part, index, count, device))
     parts = nn.ModuleList(stage.submod for stage in stages)
     optimizer = torch.optim.AdamW(parts.parameters(), lr=options.lr, foreach=True)
     schedule = SCHEDULES[name](

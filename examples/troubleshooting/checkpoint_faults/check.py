@@ -8,7 +8,7 @@ def verify(run: Run) -> None:
     verdicts = Verdicts(run)
     differs = verdicts.differs
     verdicts.fails("wrapper_saved", r'Unexpected key\(s\) in state_dict: "_orig_mod.module.first')
-    verdicts.fails("own_disks", "No such file or directory")
+    verdicts.fails("own_disks", "No such file or directory|metadata is None")  # by torch's version
     differs("not_strict", lambda right: right == 0, lambda right: right == 2)
     differs("export", lambda right: right == 0, lambda right: right == 2)
     differs(
