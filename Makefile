@@ -40,7 +40,7 @@ test-all: downloads node_modules
 	$(PYTEST) $(PYTEST_ARGS)
 
 # Rewrites docs/results/ and the Slurm records. Run it on an idle machine.
-ALONE := speed targets finetune_memory frameworks checkpoint_faults checkpoint_costs \
+ALONE := speed model_speed targets finetune_memory frameworks checkpoint_faults checkpoint_costs \
 	checkpoint_formats reshard_matrix check_training_trials dry_runs
 NETWORKED := slurm_trials slurm_faults link_speeds planner_errors torch_range gitlab_jobs
 measure: export PYTHONPATH = examples

@@ -1,6 +1,5 @@
 """Time the book's own scripts against their yardsticks. The sides of each ratio take turns."""
 
-import json
 import re
 import sys
 import tempfile
@@ -74,7 +73,6 @@ def timed(work: Path, name: str, ranks: int, script: list[str]) -> tuple[float, 
 def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         rounds = [{k: timed(Path(work), *side) for k, side in SIDES.items()} for _ in range(ROUNDS)]
-    print(json.dumps(rounds))
     step = {name: median(times[name][0] for times in rounds) for name in SIDES}
     bound = 2 * MICRO_BATCHES / (MICRO_BATCHES + 1)
     results = {

@@ -98,6 +98,7 @@ def main() -> None:
     device = pick_device(options.device)
     dist.init_process_group(backend_for(device), timeout=TIMEOUT)
     require_divisible(options.batch, "rows", dist.get_world_size(), option="--batch")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
     options.traces.mkdir(parents=True, exist_ok=True)
     for name, case in CASES.items():
         train(name, case, options, device)
