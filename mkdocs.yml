@@ -37,12 +37,18 @@ extra_css:
   - assets/book.css
   - assets/figures.css
   - assets/planner/planner.css
+extra_javascript:
+  - { path: assets/accessible.js, type: module }
+  - { path: assets/pasted-search.js, type: module }
 exclude_docs: |
   pictures/
   /results/
+  /assets/screenshot.png
 
 plugins:
-  - search
+  - search:
+      # By default a title counts 1,000 times, and one stray word of a pasted message would win.
+      fields: { title: { boost: 5.0 } }
   - shardbook:
       cluster: !ENV [SHARDBOOK_CLUSTER, ""]
 
@@ -52,6 +58,7 @@ markdown_extensions:
   - attr_list
   - def_list
   - md_in_html
+  - sane_lists
   - tables
   - toc: { permalink: true, toc_depth: 2 }
   - pymdownx.details

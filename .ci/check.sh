@@ -30,6 +30,7 @@ check format "run .venv/bin/ruff format." \
     ruff format --check .
 check spelling "correct the word. If it is right, add it to .ci/words.txt." \
     codespell
+# shellcheck disable=SC2016  # the backticks are Markdown's
 check terms "use the book's term, after the arrow. Code in backticks may use any." \
     codespell --builtin '' --dictionary .ci/terms.txt --skip '*.json,*.js,*.css,*.svg,*.png' \
     --ignore-regex '\]\([^)]*\)' --ignore-multiline-regex '```.*?```|`[^`\n]*`|\{\{.*?\}\}' docs ./*.md

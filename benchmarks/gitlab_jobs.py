@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-from measuring import BOOK, output_of, save_results
+from measuring import BOOK, output_of
 
 VERSION = "4.75.1"
 JOBS = ["check", "site", "tooling", "cpu examples"]
@@ -49,7 +49,7 @@ def main() -> None:
             raise RuntimeError(
                 f"the jobs were {ran}, the report has {examples}, the page is {page}"
             )
-    save_results("gitlab_jobs", {"version": VERSION, "jobs": JOBS})
+    print(f"passed: {', '.join(JOBS)}")
 
 
 if __name__ == "__main__":

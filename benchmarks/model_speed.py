@@ -35,7 +35,7 @@ class Llama(torch.nn.Module):
 
 def against_llama(size: str) -> float:
     options = parse_options(arguments=["--size", size, "--batch", "32", "--steps", "22"])
-    models = [Transformer(options.size), Llama(options.size)]
+    models: list[torch.nn.Module] = [Transformer(options.size), Llama(options.size)]
     optimizers = [torch.optim.AdamW(m.parameters(), options.lr, foreach=True) for m in models]
     seconds: list[list[float]] = [[], []]
     for step, batch in enumerate(batches(options)):

@@ -61,7 +61,9 @@ def first_pages(tab, query):
     box.fill(query)
     box.press("Shift")
     results.first.wait_for(timeout=15_000)
-    links = results.locator("> a").evaluate_all("links => links.map(link => link.pathname)")
+    links = results.locator("> a:first-child").evaluate_all(
+        "links => links.map(link => link.pathname)"
+    )
     return ["/".join(link.split("/")[-3:-1]) for link in links[:3]]
 
 

@@ -44,7 +44,7 @@ def test_the_published_zips_are_those_in_misc(site):
 
 OPEN_BLOCKS = "document.querySelectorAll('details').forEach(block => block.open = true)"
 AXE = """async (options) => (await axe.run(document, options)).violations.map(
-    (found) => [found.id, found.nodes[0].target, found.nodes[0].failureSummary])"""
+    (found) => [found.id, found.nodes[0].target, found.nodes[0].any[0]?.message])"""
 FEW_LINES = """() => {
     // Each word of a listing is an element, and axe takes long over thousands of them. So keep one
     // of each kind, on each background.
@@ -94,11 +94,11 @@ def test_every_page_is_sound_small_and_accessible(site, site_url, tab, half):
 
         tab.set_viewport_size({"width": 1300, "height": 800})
         tab.add_style_tag(content="* { transition: none !important; }")
-        tab.evaluate(axe)
         tab.evaluate(FEW_LINES)
+        tab.evaluate(axe)
         faults += [(page, "light", *found) for found in tab.evaluate(AXE, {})]
         tab.evaluate("document.body.dataset.mdColorScheme = 'slate'")
-        colours = {"runOnly": ["cat.color"]}  # nothing else differs
+        colours = {"runOnly": ["color-contrast", "link-in-text-block"]}  # nothing else differs
         faults += [(page, "dark", *found) for found in tab.evaluate(AXE, colours)]
     assert not faults, "\n".join(map(str, faults))
 

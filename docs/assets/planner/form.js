@@ -75,7 +75,7 @@ export class Form {
       { novalidate: "" },
       this.group("Model", [
         this.choice("model", "Model", [...Object.keys(MODELS), PASTED, BY_HAND], "Llama 3.1 8B"),
-        element("label", { class: "field" }, "Or open a file", picker),
+        element("label", { class: "field file" }, "Or open a file", picker),
         this.field("config", "config.json", box),
         this.hand,
       ]),

@@ -55,12 +55,13 @@ function* validAxes({ shape, sequence, batch }, gpus, perNode) {
 }
 
 /**
- * Each further axis is a change to the model. ZeRO's stages are only a change to its wrapper.
+ * Each further axis is a change to the model. Sharding is only a change to its wrapper, and
+ * ZeRO's stage 3 comes with PyTorch.
  * @param {Axes} axes
  */
 function complexity({ dp, tp, cp, pp, ep, zero, shard }) {
   const added = [ep, tp, pp, cp].map((size, order) => (size > 1 ? 100 + 10 * order : 0));
-  return added.reduce((sum, cost) => sum + cost, zero + (shard < dp * cp ? 1 : 0));
+  return added.reduce((sum, cost) => sum + cost, [0, 3, 4, 1][zero] + Number(shard < dp * cp));
 }
 
 /**

@@ -17,8 +17,10 @@ export const size = (bytes) =>
   bytes < 1e9 ? `${rounded(bytes / 1e6)} MB` : `${rounded(bytes / 1e9)} GB`;
 
 /** @param {number} seconds */
-export const duration = (seconds) =>
-  seconds < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`;
+export function duration(seconds) {
+  if (seconds < 0.001) return "under 1 ms";
+  return seconds < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`;
+}
 
 /** @param {Layout} layout */
 export function nameOf({ dp, tp, cp, pp, ep, zero, shard }) {

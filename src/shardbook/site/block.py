@@ -10,7 +10,7 @@ from shardbook.manifest import Example
 from shardbook.pack import contents, pack
 from shardbook.records import Record, is_current, load_records
 from shardbook.render import commands, counted, render, scratch_word
-from shardbook.site.listings import fence
+from shardbook.site.listings import fence, unsearched
 
 
 def place(record: Record, cluster: str | None = None) -> str:
@@ -100,16 +100,16 @@ def example_block(
         download=raw(
             f'<p class="download">Download: {link} ({len(pack(book, example)) / 1000:.1f} KB)</p>'
         ),
-        commands={tab: fence("\n".join(lines), "bash") for tab, lines in tabs.items()},
+        commands={tab: unsearched("\n".join(lines), "bash") for tab, lines in tabs.items()},
         output=fence("\n".join(record.output), title="python check.py"),
         provenance=raw(
             f'<p class="provenance">Recorded on {escape(record.hardware)}, {escape(record.date)}.'
             " Lines are sorted by rank.</p>"
         ),
         files={
-            script: fence(files[script].decode(), "python"),
-            "check.py": fence(files["check.py"].decode(), "python"),
-            "job.sbatch": fence(files["job.sbatch"].decode(), "bash"),
+            script: unsearched(files[script].decode(), "python"),
+            "check.py": unsearched(files["check.py"].decode(), "python"),
+            "job.sbatch": unsearched(files["job.sbatch"].decode(), "bash"),
         },
         status=raw(status_list(book, example)),
     )

@@ -98,7 +98,7 @@ def lines(
         for number, (name, values) in enumerate(series.items()):
             style = ["o-", "s--", "^:", "D-."][number % 4]
             axes.plot(x, values, style, label=name, color=colour_of(name, number))
-        if len(x) > 2 and x[0] > 0 and x[-1] / x[0] >= 2 ** (len(x) - 1):
+        if len(x) > 2 and min(x) > 0 and max(x) / min(x) >= 2 ** (len(x) - 1):
             axes.set_xscale("log", base=2)
         if len(x) <= 10:
             axes.set_xticks(x, [f"{value:g}" for value in x])
@@ -128,7 +128,8 @@ def timeline(
                 thickness, dashes = 0.6 if forward else 1.2, ":" if "W" in label else "-"
                 axes.barh(rank, width, 0.7, left, fc=face, ec=edge, lw=thickness, ls=dashes)
                 room = int((end - start) / span * 56)  # in characters
-                if text := label if room >= len(label) else label[-1] * (room >= 1):
+                short = label[-1] if label[-1].isdigit() else label[0]
+                if text := label if room >= len(label) else short * (room >= 1):
                     ink = PAPER if forward else INK
                     axes.text(left + width / 2, rank, text, ha="center", va="center", c=ink, size=8)
         axes.set_yticks(range(len(ranks)), names)

@@ -25,6 +25,11 @@ def fence(
     return f"{ticks}{header}\n{text.rstrip()}\n{ticks}"
 
 
+def unsearched(text: str, language: str) -> str:
+    """A whole script has so many words that it would turn up in every search."""
+    return fence(text, f'{{ .{language} data-search-exclude="" }}')
+
+
 def definition(source: str, symbol: str) -> list[str]:
     """The lines of a function, a class, a constant, or a method given as Class.method."""
     node: ast.AST = ast.parse(source)
