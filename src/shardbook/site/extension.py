@@ -76,10 +76,11 @@ class Expressions(Preprocessor):
 
 
 class BookExtension(Extension):
-    """The plugin says which page this is. The defaults suit any page of a chapter."""
+    """The plugin says which page this is. The defaults suit a chapter's page under Zensical,
+    which takes every link to be relative to the Markdown file."""
 
     def __init__(
-        self, book: Book | None = None, page: str = "chapter/page.md", to_root: str = "../../"
+        self, book: Book | None = None, page: str = "chapter/page.md", to_root: str = "../"
     ) -> None:
         super().__init__()
         self.book, self.page, self.to_root = book or Book.find(), page, to_root
