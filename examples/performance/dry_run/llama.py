@@ -92,6 +92,6 @@ def keep_the_costly() -> Any:
 
 
 def recompute(model: Transformer, how: str) -> None:
-    options = {"context_fn": keep_the_costly} if how == "selective" else {}
+    options: dict[str, Any] = {"context_fn": keep_the_costly} if how == "selective" else {}
     for block in model.blocks.values() if how != "none" else []:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False, **options)

@@ -65,7 +65,7 @@ def train(name: str, case: Case, options: Options, device: torch.device) -> None
     rank, world_size = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(0)
     model = Transformer(options.size).to(device)
-    model = DistributedDataParallel(model, bucket_cap_mb=case.bucket_mb)  # type: ignore[assignment, arg-type]
+    model = DistributedDataParallel(model, bucket_cap_mb=case.bucket_mb)  # type: ignore[assignment]
     optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr, foreach=True)
     loader, file = loader_for(options, case), options.traces / f"{name}-rank{rank}.json"
 
