@@ -1,8 +1,11 @@
 import pytest
 
 from shardbook.errors import BookError
+from shardbook.job import plan_job
+from shardbook.manifest import Manifest
 from shardbook.pack import contents
-from support import replace_in
+from shardbook.profile import load_profile
+from support import replace_in, write_profile
 
 
 @pytest.mark.parametrize(
@@ -49,3 +52,10 @@ def test_an_example_without_gpus_asks_for_none_and_is_left_out_on_them(scratch):
     result = scratch.shardbook("run", "--device=cuda", "--dry-run")
     assert "they use no GPU (run them with --device cpu): plain" in result.stdout
     assert scratch.shardbook("run", "plain", "--device=cuda").returncode == 1
+
+
+@pytest.mark.parametrize(("cores", "nodes", "asked"), [(32, 1, 8), (6, 1, 6), (1, 2, 1)])
+def test_ranks_without_gpus_ask_for_no_more_cores_than_a_node_has(tmp_path, cores, nodes, asked):
+    profile = load_profile(write_profile(tmp_path, gpus_per_node=1, cores_per_node=cores))
+    job = plan_job(Manifest(title="T", summary="S", ranks=2, gpus_per_rank=0), profile)
+    assert (job.nodes, job.cores, job.too_large) == (nodes, asked, None)

@@ -79,7 +79,9 @@ def test_a_hang_ends_at_the_time_limit_with_each_ranks_last_words(scratch, tmp_p
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_leaves_no_process_behind(scratch, tmp_path, stop):
     scratch.add("stuck", script=HANGING_SCRIPT, check=TORCHRUN_CHECK)
-    process = start([*SHARDBOOK, "run", "stuck"], scratch.root, TEST_FOLDER=tmp_path)
+    # Tests that were started in the background would hand on a SIGINT that is ignored.
+    command = ["env", "--default-signal=INT", *SHARDBOOK, "run", "stuck"]
+    process = start(command, scratch.root, TEST_FOLDER=tmp_path)
     wait_for(lambda: len(list(tmp_path.glob("rank?"))) == 2)
     assert len(processes_with("TEST_FOLDER", tmp_path)) >= 4
     process.send_signal(stop)

@@ -30,14 +30,14 @@ def plan_job(manifest: Manifest, profile: Profile) -> Job:
         gpus = manifest.gpus // nodes
         shares = gpus or manifest.ranks // nodes  # without GPUs, a rank takes one GPU's share
         # Taking more than these GPUs' share of the cores would strand the node's other GPUs.
-        cores = shares * min(
-            manifest.cores_per_gpu, profile.cores_per_node // profile.gpus_per_node
-        )
+        share = profile.cores_per_node // max(profile.gpus_per_node, 1 if gpus else shares)
+        cores = shares * min(manifest.cores_per_gpu, share)
         memory = shares * manifest.memory_gb_per_gpu
         return Job(nodes, manifest.ranks // nodes, gpus, cores, memory, manifest.minutes, too_large)
 
     def fits(job: Job) -> bool:
-        return job.gpus <= profile.gpus_per_node and job.memory_gb <= profile.memory_gb_per_node
+        has_room = job.gpus <= profile.gpus_per_node and job.memory_gb <= profile.memory_gb_per_node
+        return has_room and job.cores > 0
 
     counts = [n for n in range(manifest.nodes, manifest.ranks + 1) if manifest.ranks % n == 0]
     job = next(filter(fits, map(on, counts)), None)
