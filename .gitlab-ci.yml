@@ -62,7 +62,7 @@ cpu examples:
       ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--since "$CI_MERGE_REQUEST_DIFF_BASE_SHA"}
   artifacts:
     when: always
-    paths: [examples/*/*/runs/cpu.json]
+    paths: [examples/*/*/runs/cpu.json, report.xml]
     reports: { junit: report.xml }
 
 gpu examples:

@@ -40,15 +40,14 @@ def main() -> None:
         command += [f"--variable={name}={value}" for name, value in variables.items()]
         subprocess.run(command, cwd=clone, check=True)  # all jobs that the rules choose
 
-        state = clone / ".gitlab-ci-local"
-        ran = sorted(log.stem for log in state.glob("output/*.log"))
-        report = ElementTree.parse(next(state.glob("artifacts/**/report.xml")))
+        ran = list(clone.glob(".gitlab-ci-local/output/*.log"))
+        # It copies the jobs' artifacts into the clone.
+        report = ElementTree.parse(clone / "report.xml")
         examples = [case.get("name") for case in report.iter("testcase")]
-        page = next(state.glob("artifacts/site/site/data/my-idea.html"), None)
-        if len(ran) != len(JOBS) or examples != ["my_idea"] or page is None:
-            raise RuntimeError(
-                f"the jobs were {ran}, the report has {examples}, the page is {page}"
-            )
+        if len(ran) != len(JOBS) or examples != ["my_idea"]:
+            raise RuntimeError(f"the jobs were {ran}, and the report has {examples}")
+        if not (clone / "site/data/my-idea.html").exists():
+            raise RuntimeError("the built site lacks the new page")
     print(f"passed: {', '.join(JOBS)}")
 
 
