@@ -1,6 +1,7 @@
 """`shardbook new`: a working example and its page, for a contributor to change."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from shardbook.book import Book
@@ -33,7 +34,8 @@ def create(book: Book, name: str, chapter: str) -> list[Path]:
         raise BookError(f"there is no chapter {chapter!r}{nearest(chapter, chapters)}")
     folder, config = book.root / "examples" / chapter / name, book.root / "mkdocs.yml"
     page = book.root / "docs" / chapter / f"{name.replace('_', '-')}.md"
-    stem = f"example_PyTorch_{name.removeprefix('pytorch_')}"
+    start = book.example(STARTING_POINT)
+    stem = replace(start, folder=folder).stem
     twins = [e.folder for e in book.examples.values() if e.name == name or e.stem == stem]
     if taken := [path for path in (*twins, folder, page) if path.exists()]:
         raise BookError(f"{taken[0].relative_to(book.root)} exists already; choose another name")
@@ -41,7 +43,7 @@ def create(book: Book, name: str, chapter: str) -> list[Path]:
     if navigation is None:
         raise BookError(f"{config}: nav has no page in {chapter}/ to put the new one after")
 
-    source, title = book.example(STARTING_POINT).folder, name.replace("_", " ").capitalize()
+    source, title = start.folder, name.replace("_", " ").capitalize()
     files = {folder / file: (source / file).read_bytes() for file in ("train.py", "check.py")}
     files[folder / "example.toml"] = render("new_example.toml", title=title).encode()
     files[page] = render("new_page.md", name=name, title=title).encode()
