@@ -42,4 +42,7 @@ check pipeline "correct that key of .gitlab-ci.yml." \
     check-jsonschema --builtin-schema vendor.gitlab-ci .gitlab-ci.yml
 
 wait
+for name; do
+    [ -e "$work/$name.log" ] || echo "there is no check called $name" >"$work/$name.failed"
+done
 ! cat "$work"/*.failed 2>/dev/null

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import copy_of_checkout, replace_in, run, shardbook, snapshot
+from support import ROOT, copy_of_checkout, replace_in, run, shardbook, snapshot
 
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
@@ -92,3 +92,9 @@ def test_each_check_finds_its_fault_and_says_how_to_mend_it(tmp_path):
     for name, texts in expected.items():
         assert [text for text in (*texts, "To mend it: ") if text not in reports[name]] == []
         assert name == "site" or "my_idea" not in reports[name].replace("my-idea", "my_idea")
+
+
+def test_a_misspelt_check_is_an_error_and_not_a_pass():
+    result = run("bash", ".ci/check.sh", "shell", "shel", cwd=ROOT, PATH=PATH)
+    assert result.returncode == 1
+    assert result.stdout == "ok      shell\nthere is no check called shel\n"
