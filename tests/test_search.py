@@ -19,7 +19,7 @@ QUERIES = {
     "torch.distributed.DistNetworkError: The server socket has failed to listen on any local"
     " network address. port: 29500, useIpv6: 0, code: -98, name: EADDRINUSE, message: address"
     " already in use": "launch",
-    "RuntimeError: [enforce fail at /opt/conda/conda-bld/pytorch_1712/work/third_party/gloo/gloo"
+    "RuntimeError: [enforce fail at /opt/conda/conda-bld/pytorch_1712/src/third_party/gloo/gloo"
     "/transport/tcp/device.cc:83] ifa != nullptr."
     " Unable to find address for: ^lo,docker0": "launch",
     "RuntimeError: Gloo connectFullMesh failed with [../third_party/gloo/gloo/transport/tcp"
