@@ -59,6 +59,11 @@ def run(book: Book, options: Namespace) -> int:
     )
 
 
+def check(book: Book, options: Namespace) -> int:
+    """does your script train the same on many ranks as on one?"""
+    os.execv(sys.executable, [sys.executable, book.root / "examples/checker", *options.words])
+
+
 def new(book: Book, options: Namespace) -> int:
     """start an example and its page"""
     for path in create(book, options.name, options.chapter):
@@ -150,6 +155,10 @@ def parser() -> ArgumentParser:
     command.add_argument("--time-limit", type=seconds, metavar="SECONDS", help="for each check.py")
     command.add_argument("--dry-run", action="store_true", help="only list the jobs and their cost")
     command.add_argument("--prepare-only", action="store_true", help="only install and download")
+    # Every word is the checker's, also --help: so no character starts an option of ours.
+    command = commands.add_parser("check", help=check.__doc__, prefix_chars="\0", add_help=False)
+    command.set_defaults(action=check)
+    command.add_argument("words", nargs=REMAINDER)
     command = add("new", new, cluster=False)
     command.add_argument("name", metavar="NAME")
     command.add_argument("--chapter", default="data", help="a folder in examples/ (data)")

@@ -20,19 +20,19 @@ PACKED_SUFFIXES = {".py", ".txt", ".json", ".jsonl"}  # so that a stray log or c
 
 
 @cache
-def common_imports(source: bytes) -> frozenset[str]:
-    """The modules of examples/common that this source imports."""
+def imports(source: bytes) -> frozenset[str]:
+    """The dotted names that this source imports."""
     names: list[str] = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             names += [f"{node.module}.{alias.name}" for alias in node.names]
-    return frozenset(name.split(".")[1] for name in names if name.startswith("common."))
+    return frozenset(names)
 
 
 def sources(book: Book, example: Example) -> dict[str, bytes]:
-    """The example's own files, and the common ones that they import, by their name in the zip."""
+    """The example's own files, and the shared ones that they import, by their name in the zip."""
     common = {path.stem: path for path in (book.root / "examples/common").glob("*.py")}
     waiting = {p.name: p for p in example.folder.iterdir() if p.suffix in PACKED_SUFFIXES}
     files: dict[str, bytes] = {}
@@ -42,9 +42,15 @@ def sources(book: Book, example: Example) -> dict[str, bytes]:
             raise BookError(f"{path}: this file is made from example.toml; remove it")
         files[name] = path.read_bytes().replace(b"\r\n", b"\n")
         try:
-            modules = common_imports(files[name]) if path.suffix == ".py" else frozenset()
+            names = imports(files[name]) if path.suffix == ".py" else frozenset()
         except SyntaxError as error:
             raise BookError(f"{path}:{error.lineno}: {error.msg}") from None
+        # The checker goes in whole: much of it is loaded by path, into the processes it watches.
+        if any(dotted.partition(".")[0] == "checker" for dotted in names):
+            for part in (book.root / "examples/checker").rglob("*.py"):
+                if (packed := part.relative_to(book.root / "examples").as_posix()) not in files:
+                    waiting[packed] = part
+        modules = {dotted.split(".")[1] for dotted in names if dotted.startswith("common.")}
         for module in modules | ({"__init__"} if modules else set()):
             if module not in common:
                 raise BookError(f"{path}: there is no common.{module}{nearest(module, common)}")
