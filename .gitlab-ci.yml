@@ -13,6 +13,7 @@ default:
 variables:
   GPU_LAUNCHER: local # or slurm, for a runner on a login node
   GPU_PYTHON: "" # a Python that has torch for those GPUs; without it, torch is installed
+  GPU_IMAGE: python:3.11-bookworm # for a Docker runner; Horovod needs one with CUDA's toolkit
   CLUSTER_PROFILE: "" # a profile's path in the repository
   GIT_DEPTH: "0" # --since needs the commit that a merge request started from
 
@@ -43,14 +44,23 @@ site:
 tooling:
   stage: examples
   rules:
-    - if: $CI_PIPELINE_SOURCE != "merge_request_event"
-    - changes:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      changes:
         - "{src,tests,benchmarks,theme,clusters,.ci}/**/*"
         - "{examples,docs/assets}/**/*.{py,js}"
         - "{Makefile,pyproject.toml,package.json,constraints.txt,.gitlab-ci.yml}"
   script:
     - bash .ci/system-packages.sh
-    - make lint test PYTEST_ARGS='-k "not zip_passes"' # the next job runs the zips
+    - make lint test PYTEST_ARGS='-k "not zip_passes"' # the examples' jobs run the zips
+
+all tests:
+  stage: examples
+  timeout: 3h
+  rules:
+    - if: $CI_PIPELINE_SOURCE != "merge_request_event"
+  script:
+    - bash .ci/system-packages.sh
+    - make lint test-all
 
 cpu examples:
   stage: examples
@@ -58,15 +68,29 @@ cpu examples:
   script:
     - make .venv/has-site
     - >-
-      .venv/bin/shardbook run --record --junit report.xml
+      .venv/bin/shardbook run --record --same-figures --junit report.xml
       ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--since "$CI_MERGE_REQUEST_DIFF_BASE_SHA"}
   artifacts:
     when: always
     paths: [examples/*/*/runs/cpu.json, report.xml]
     reports: { junit: report.xml }
 
+simulated device:
+  stage: examples
+  timeout: 2h
+  script:
+    - make .venv/has-site
+    - >-
+      .venv/bin/shardbook run --device sim --record --same-figures --junit sim-report.xml
+      ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--since "$CI_MERGE_REQUEST_DIFF_BASE_SHA"}
+  artifacts:
+    when: always
+    paths: [examples/*/*/runs/sim.json, sim-report.xml]
+    reports: { junit: sim-report.xml }
+
 gpu examples:
   stage: examples
+  image: $GPU_IMAGE
   tags: [$GPU_RUNNER_TAG]
   timeout: 6h
   rules:
@@ -80,13 +104,15 @@ gpu examples:
     - python3 -m venv .venv-run
     - .venv-run/bin/pip install --quiet -r requirements-run.txt
     - .venv-run/bin/pip install --quiet --no-deps .
+    # Without the `exit`, runners before 18.11.4 report every failure as status 1.
     - >-
-      .venv-run/bin/shardbook run --device cuda --record --launcher "$GPU_LAUNCHER"
+      .venv-run/bin/shardbook run --device cuda --record --same-figures --launcher "$GPU_LAUNCHER"
       --junit report.xml
       ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--since "$CI_MERGE_REQUEST_DIFF_BASE_SHA"}
       ${GPU_PYTHON:+--python "$GPU_PYTHON"} ${CLUSTER_PROFILE:+--cluster "$CLUSTER_PROFILE"}
+      || exit $?
   allow_failure:
-    exit_codes: [3] # none failed, but some need more GPUs than this runner has
+    exit_codes: [3] # none failed, but some could not run here
   artifacts:
     when: always
     paths: [examples/*/*/runs/*cuda*.json, "**/*.runs/*/*.json"]
@@ -120,6 +146,8 @@ pages:
     - if: $CI_COMMIT_BRANCH == "main" && $CI_PIPELINE_SOURCE != "schedule"
   script:
     - make .venv/has-site
-    - .venv/bin/shardbook build --out public ${CLUSTER_PROFILE:+--cluster "$CLUSTER_PROFILE"}
+    - >-
+      .venv/bin/shardbook build --release --out public
+      ${CLUSTER_PROFILE:+--cluster "$CLUSTER_PROFILE"}
   artifacts:
     paths: [public]

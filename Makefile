@@ -8,8 +8,11 @@ OFFLINE := bash tests/offline.sh
 # Two at a time: much of a test is one process starting up.
 PYTEST := $(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist worksteal
 SITE ?= site
+WHEELS ?= wheels
+FOR_PYTHON ?= 3.12
+FOR_MACHINE ?= x86_64
 
-.PHONY: site serve check lint links test test-all measure setup downloads
+.PHONY: site serve check lint links test test-all gpu wheels measure setup downloads
 
 site: .venv/has-site
 	$(BIN)/shardbook build
@@ -39,6 +42,17 @@ test: setup
 test-all: downloads node_modules
 	$(PYTEST) $(PYTEST_ARGS)
 
+# For a borrowed machine: it uses that machine's Python, and installs only from wheels/.
+gpu:
+	@PYTHON='$(PYTHON)' WHEELS='$(WHEELS)' bash src/shardbook/gpu.sh $(NAMES) \
+		$(if $(DEVICE),--device '$(DEVICE)') $(if $(MINUTES),--minutes '$(MINUTES)') \
+		$(if $(JOBS),--jobs '$(JOBS)') $(if $(ARCHIVE),--archive '$(ARCHIVE)')
+
+wheels:
+	$(PYTHON) -m pip download --quiet --disable-pip-version-check --only-binary :all: \
+		--python-version $(FOR_PYTHON) --platform manylinux_2_28_$(FOR_MACHINE) \
+		--platform manylinux2014_$(FOR_MACHINE) --dest '$(WHEELS)' -r requirements-run.txt
+
 # Rewrites docs/results/ and the Slurm records. Run it on an idle machine.
 ALONE := speed model_speed targets finetune_memory frameworks checkpoint_faults checkpoint_costs \
 	checkpoint_formats reshard_matrix check_training_trials dry_runs
@@ -53,7 +67,7 @@ setup: .venv/has-dev
 
 # Tests run without a network, so models are fetched first.
 downloads: setup
-	$(BIN)/shardbook run --prepare-only
+	$(BIN)/shardbook run --prepare-only $(NAMES)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardbook needs Python 3.11 or newer: make PYTHON=python3.11")'

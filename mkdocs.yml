@@ -51,6 +51,7 @@ plugins:
       fields: { title: { boost: 5.0 } }
   - shardbook:
       cluster: !ENV [SHARDBOOK_CLUSTER, ""]
+      release: !ENV [SHARDBOOK_RELEASE, false]
 
 markdown_extensions:
   - shardbook.site.extension

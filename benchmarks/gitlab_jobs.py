@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from measuring import BOOK, output_of
 
 VERSION = "4.75.1"
-JOBS = ["check", "site", "tooling", "cpu examples"]
+JOBS = ["check", "site", "tooling", "cpu examples", "simulated device"]
 
 
 def main() -> None:
@@ -42,10 +42,10 @@ def main() -> None:
 
         ran = list(clone.glob(".gitlab-ci-local/output/*.log"))
         # It copies the jobs' artifacts into the clone.
-        report = ElementTree.parse(clone / "report.xml")
-        examples = [case.get("name") for case in report.iter("testcase")]
-        if len(ran) != len(JOBS) or examples != ["my_idea"]:
-            raise RuntimeError(f"the jobs were {ran}, and the report has {examples}")
+        reports = [ElementTree.parse(clone / name) for name in ("report.xml", "sim-report.xml")]
+        examples = [case.get("name") for report in reports for case in report.iter("testcase")]
+        if len(ran) != len(JOBS) or examples != ["my_idea"] * 2:
+            raise RuntimeError(f"the jobs were {ran}, and the reports have {examples}")
         if not (clone / "site/data/my-idea.html").exists():
             raise RuntimeError("the built site lacks the new page")
     print(f"passed: {', '.join(JOBS)}")

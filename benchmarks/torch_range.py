@@ -41,7 +41,7 @@ def run_on(python: Path, earlier: dict[str, Any]) -> tuple[str, dict[str, Any]]:
             run = ["bash", "tests/offline.sh", sys.executable, "-m", "shardbook", "run", *names]
             subprocess.run([*run, "--python", python, "--junit", report], cwd=BOOK.root)
             for case in ElementTree.parse(report).iter("testcase"):
-                name, failure = case.attrib["name"], case.find("failure")
+                name, failure = case.attrib["name"], next(iter(case), None)  # or a skip
                 if failure is None:
                     results["passed"][name] = now[name]
                 else:

@@ -13,12 +13,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
+import pytest
 
 from shardbook.book import Book
 
 ROOT = Path(__file__).parents[1]
 BOOK = Book(ROOT)
 SHARDBOOK = [sys.executable, "-m", "shardbook"]
+FULL, COSTLY = [pytest.mark.full], [pytest.mark.full, pytest.mark.costly]
 
 PROFILE = """\
 format = 1
@@ -42,6 +44,11 @@ print("[rank 1] b\\n[rank 0] a")
 with open(arguments["--result"], "w") as file:
     json.dump(dict(verdict="all is well", machines=machines, figures={"answer": 42}), file)
 """
+
+
+def marks_of(name):
+    """For a test that runs this example."""
+    return {"quick": [], "full": FULL, "costly": COSTLY}[BOOK.example(name).manifest.suite]
 
 
 def start(command, cwd, **environment):
@@ -158,11 +165,11 @@ class Scratch:
     def page(self, text):
         (self.root / "docs/index.md").write_text(f"# Page\n\n{text}")
 
-    def add(self, name, *manifest, check=PLAIN_CHECK, script="", requirements="[]"):
-        """A packed example of two ranks."""
+    def add(self, name, *manifest, check=PLAIN_CHECK, script="", requirements="[]", ranks=2):
+        """A packed example."""
         folder = self.root / "examples/data" / name
         folder.mkdir()
-        head = ["format = 1", 'title = "T"', 'summary = "S"', "ranks = 2"]
+        head = ["format = 1", 'title = "T"', 'summary = "S"', f"ranks = {ranks}"]
         lines = [*head, f"requirements = {requirements}", *manifest]
         (folder / "example.toml").write_text("\n".join(lines))
         (folder / "train.py").write_text(textwrap.dedent(script))

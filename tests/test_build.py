@@ -14,8 +14,8 @@ def copy_record(source, target, **changes):
     target.write_text(json.dumps(json.loads(source.read_text()) | changes))
 
 
-def refusal(scratch):
-    result = scratch.shardbook("build")
+def refusal(scratch, *arguments):
+    result = scratch.shardbook("build", *arguments)
     assert result.returncode == 1
     assert "Traceback" not in result.stdout
     assert not (scratch.root / "site").exists()
@@ -34,7 +34,9 @@ def test_the_block_has_needs_a_computed_size_and_the_records_verdict(scratch):
 @pytest.mark.parametrize(
     ("changes", "shown", "absent"),
     [
-        ({}, "Verified on GPU, Test card (nccl, 2 ranks", "Not yet run"),
+        ({"gpus": 2}, "Verified on 2 GPUs, Test card (nccl, 2 ranks", "Not yet run"),
+        ({"device": "sim"}, "Rehearsed on a simulated device (2 ranks", "Test card"),
+        ({"device": "sim"}, "Not yet run on GPUs", "Verified on a sim"),
         ({"fingerprint": "old"}, "Passed on an earlier version, 2020-01-02", "Verified on GPU"),
         ({"passed": False, "verdict": "<b>"}, "2020-01-02: &lt;b&gt;", "Verified on GPU"),
         ({"stand_in": True, "ranks": 1}, "Not yet run on 2 GPUs", "Verified on GPU"),
@@ -48,16 +50,26 @@ def test_a_gpu_record_is_shown_as_what_it_is(scratch, changes, shown, absent):
     assert absent not in page
 
 
-def test_a_changed_script_fails_the_build_until_zip_and_record_follow(scratch):
+def test_a_changed_script_can_be_previewed_but_not_released(scratch):
     replace_in(scratch.ddp / "train.py", "seed(0)", "seed(1)")
-    output = refusal(scratch)
+    output = refusal(scratch, "--release")
     assert "misc/example_PyTorch_ddp.zip is out of date; run `shardbook zip`" in output
     assert "cpu.json: this record is stale; run `shardbook run --changed --record`" in output
+    page = scratch.build()
+    assert "Passed on an earlier version" in page
+    assert "Verified on" not in page
 
 
-def test_a_zip_without_an_example_fails_the_build(scratch):
+def test_a_stale_slurm_record_stops_nothing_and_says_what_it_is(scratch):
+    record = scratch.ddp / "runs/slurm-cpu.json"
+    copy_record(record, record, fingerprint="old")
+    scratch.page('{{ output("ddp", where="slurm-cpu") }}')
+    assert "Output of an earlier version of ddp on Slurm" in scratch.build("--release")
+
+
+def test_a_zip_without_an_example_fails_a_release(scratch):
     (scratch.root / "misc/example_PyTorch_gone.zip").touch()
-    assert "misc/example_PyTorch_gone.zip has no example" in refusal(scratch)
+    assert "misc/example_PyTorch_gone.zip has no example" in refusal(scratch, "--release")
 
 
 def test_mistakes_in_a_page_are_named_with_the_nearest_right_name(scratch):

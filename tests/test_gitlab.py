@@ -1,6 +1,7 @@
 """The pipeline's jobs, played through with their own commands."""
 
 import os
+import shlex
 import shutil
 import sys
 import tomllib
@@ -28,7 +29,9 @@ def run_last_command(job, checkout, **variables):
         (checkout / name).mkdir(exist_ok=True)
         (checkout / name / "bin").unlink(missing_ok=True)
         (checkout / name / "bin").symlink_to(Path(sys.executable).parent)
-    return run("bash", "-c", job["script"][-1], cwd=checkout, **PIPELINE["variables"] | variables)
+    # As older runners wrap a script. A command that fails in there gives 1, whatever its status.
+    script = f"set -eo pipefail; : | eval {shlex.quote(job['script'][-1])}"
+    return run("bash", "-c", script, cwd=checkout, **PIPELINE["variables"] | variables)
 
 
 @pytest.fixture
@@ -58,7 +61,7 @@ def test_pages_shows_the_records_of_the_same_pipeline(scratch, tmp_path, python_
             shutil.copy(artifact, target)
     assert run_last_command(PAGES, scratch.root, CLUSTER_PROFILE=profile).returncode == 0
     page = (scratch.root / PAGES["artifacts"]["paths"][0] / "index.html").read_text()
-    assert "GPU, Test card" in page
+    assert " 2 GPUs, Test card" in page
     assert "Not yet run on GPUs" not in page
 
 
@@ -70,6 +73,34 @@ def test_a_gpu_failure_blocks_publishing(scratch, python_with_gpus):
     # Without `needs` or `when`, GitLab starts a job only if all earlier stages succeeded.
     assert PIPELINE["stages"].index(GPU["stage"]) < PIPELINE["stages"].index(PAGES["stage"])
     assert not {"needs", "dependencies", "when"} & {*PAGES, *PAGES["rules"][0]}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "requirements"), [("gpus_per_rank = 4", "[]"), ("", '["absent"]')]
+)
+def test_what_could_not_run_here_does_not_block_publishing(
+    scratch, python_with_gpus, manifest, requirements
+):
+    scratch.add("pair", manifest, check="import absent", requirements=requirements)
+    result = run_last_command(GPU, scratch.root, GPU_PYTHON=python_with_gpus)
+    assert "pair: not run: could not run here: " in result.stdout
+    assert result.returncode in GPU["allow_failure"]["exit_codes"]
+
+
+def test_the_pipeline_fails_on_other_figures_than_the_records(scratch, python_with_gpus):
+    folder = scratch.add("pair")
+    scratch.shardbook("run", "--record")
+    replace_in(folder / "check.py", "42", "43")
+    result = run_last_command(PIPELINE["cpu examples"], scratch.root)
+    assert result.returncode == 1
+    assert "recorded 42, now 43" in result.stdout
+
+
+def test_pages_publishes_no_stale_cpu_record(scratch):
+    replace_in(scratch.ddp / "train.py", "seed(0)", "seed(1)")
+    scratch.shardbook("zip")
+    assert "this record is stale" in run_last_command(PAGES, scratch.root).stdout
+    assert not (scratch.root / "public").exists()
 
 
 def reported(checkout, job):

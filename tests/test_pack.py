@@ -6,6 +6,7 @@ import pytest
 
 from shardbook.errors import BookError
 from shardbook.pack import fingerprint, pack
+from shardbook.uncommented import uncommented
 from support import replace_in, shardbook, snapshot
 
 
@@ -42,12 +43,60 @@ def test_dates_modes_and_line_ends_do_not_change_a_zip(scratch):
         ("examples/data/ddp/example.toml", "ranks = 2", "ranks = 4", [True, True]),
         ("examples/data/ddp/train.py", "seed(0)", "seed(1)", [True, True]),
         ("examples/common/model.py", "eps=1e-5", "eps=1e-6", [True, True]),
+        ("examples/common/model.py", "a small Llama", "a little Llama", [False, False]),
+        ("examples/common/model.py", "The only place", "The one place", [False, False]),
+        ("examples/common/model.py", "inside the MLP", "in the MLP", [False, False]),
+        (
+            "examples/common/model.py",
+            "class MLP(nn.Module):",
+            'class MLP(nn.Module):\n    "It."',
+            [False, False],
+        ),
+        ("examples/common/options.py", "of the model", "of the network", [True, True]),
+        ("examples/data/ddp/example.toml", "ranks = 2", 'ranks = 2\ncommand = "go"', [True, True]),
+        (
+            "examples/data/ddp/example.toml",
+            "ranks = 2",
+            'ranks = 2\ntorchrun = ["--tee=3"]',
+            [True, True],
+        ),
+        ("constraints.txt", "torch==", "torch==1", [True, True]),
+        ("constraints.txt", "keras==", "keras==1", [False, False]),
+        ("constraints.txt", "The exact", "The very", [False, False]),
     ],
 )
 def test_only_what_ran_makes_a_record_stale(scratch, file, old, new, changes):
     before = fingerprints(scratch)
     replace_in(scratch.root / file, old, new)
     assert [a != b for a, b in zip(before, fingerprints(scratch), strict=True)] == changes
+
+
+def test_a_pin_that_a_package_brings_along_counts_too(scratch):
+    scratch.add("flowing", requirements='["TensorFlow_CPU>=2"]')
+    book = scratch.book
+    before = fingerprint(book, book.example("flowing"), "local")
+    replace_in(scratch.root / "constraints.txt", "keras==", "keras==1")
+    assert fingerprint(book, book.example("flowing"), "local") != before
+
+
+@pytest.mark.parametrize(
+    ("line", "counts"),
+    [
+        ("# it's prose", False),
+        ("  # indented", False),
+        ("#SBATCH --requeue", True),
+        ("echo 'a #1'", True),
+        ('echo "it\'s #1"  # and prose', True),
+        ("echo ${#list[@]}1", True),
+    ],
+)
+def test_only_real_comments_are_left_out_of_a_job_script(line, counts):
+    old, new = (
+        f"#!/bin/bash\n{text}\nsrun x\n".encode() for text in (line, line.replace("1", "2"))
+    )
+    assert uncommented("job.sbatch", old) == uncommented("job.sbatch", old.replace(b"prose", b"x"))
+    assert (uncommented("job.sbatch", old) != b"#!/bin/bash\nsrun x") == counts
+    assert (uncommented("job.sbatch", old) != uncommented("job.sbatch", new)) == ("1" in line)
 
 
 def test_an_unknown_common_module_is_refused(scratch):

@@ -1,13 +1,15 @@
 """`shardbook run` on this machine: verdicts, records, hangs and interruptions."""
 
 import json
+import re
+import shutil
 import signal
 import sys
 import zipfile
 
 import pytest
 
-from shardbook.run import session
+from shardbook.run import gpus, session
 from shardbook.run.attempt import Settings
 from support import (
     PLAIN_CHECK,
@@ -67,6 +69,32 @@ def test_changed_record_repacks_and_reruns_only_what_is_stale(scratch):
     assert json.loads((folder / "runs/cpu.json").read_text())["figures"] == {"answer": 43}
 
 
+def test_other_figures_than_the_records_fail_until_they_are_accepted(scratch):
+    record = scratch.add("good") / "runs/cpu.json"
+    scratch.shardbook("run", "good", "--record")
+    replace_in(record, '"answer": 42', '"answer": 41')
+    for arguments in ([], ["--record", "--same-figures"]):
+        result = scratch.shardbook("run", "good", *arguments)
+        assert result.returncode == 1
+        assert "figures.answer: recorded 41, now 42" in result.stdout
+        assert "run `shardbook run good --record`" in result.stdout
+    assert scratch.shardbook("run", "good", "--record").returncode == 0
+    assert scratch.shardbook("run", "good").returncode == 0
+
+
+def test_recording_again_leaves_the_file_alone_if_only_timings_moved(scratch):
+    timed = PLAIN_CHECK.replace('"answer": 42', '"step_seconds": (now := time.time())')
+    check = f"import os, time\n{timed}\nprint(os.environ['WORD'], now, 's')"
+    record = scratch.add("good", check=check) / "runs/cpu.json"
+    scratch.shardbook("run", "good", "--record", WORD="took")
+    replace_in(record, '"date": "20', '"date": "19')
+    before = record.read_bytes()
+    assert scratch.shardbook("run", "good", "--record", WORD="took").returncode == 0
+    assert record.read_bytes() == before
+    scratch.shardbook("run", "good", "--record", WORD="warning")
+    assert b"warning" in record.read_bytes()
+
+
 def test_a_hang_ends_at_the_time_limit_with_each_ranks_last_words(scratch, tmp_path):
     scratch.add("stuck", script=HANGING_SCRIPT, check=TORCHRUN_CHECK)
     result = scratch.shardbook("run", "stuck", "--time-limit", "12", TEST_FOLDER=tmp_path)
@@ -112,17 +140,38 @@ def test_a_script_never_falls_back_to_the_cpu(tmp_path):
     assert "--device cuda needs 1 GPU on" in result.stdout
 
 
+def run_on_one_gpu(scratch, monkeypatch):
+    """The example `pair` uses no GPU, so only the count has to be made up."""
+    monkeypatch.setattr(session.environments, "count_gpus", lambda _: 1)
+    book, settings = scratch.book, Settings(device="cuda")
+    return session.run_all(book, [book.example("pair")], settings, record=True, install=False)
+
+
 @pytest.mark.parametrize(
     ("manifest", "records"), [("", ["cuda-one-rank.json"]), ("runs_on_one_gpu = false", [])]
 )
 def test_too_few_gpus_is_not_run_and_never_passed(scratch, monkeypatch, capsys, manifest, records):
-    folder = scratch.add("pair", manifest)
-    monkeypatch.setattr(session.environments, "count_gpus", lambda _: 1)
-    book, settings = scratch.book, Settings(device="cuda")
-    status = session.run_all(book, [book.example("pair")], settings, record=True, install=False)
-    assert status == 3
-    assert "pair: not run: needs 2 GPUs, and there is 1" in capsys.readouterr().out
+    folder = scratch.add("pair", 'framework = "Lightning"', manifest)
+    assert run_on_one_gpu(scratch, monkeypatch) == 3
+    assert re.search("pair: not run: .*needs 2 GPUs", capsys.readouterr().out)
     assert [path.name for path in folder.glob("runs/*")] == records
+
+
+def test_a_shared_gpu_is_named_as_that_and_gives_no_timings(scratch, monkeypatch):
+    timed = PLAIN_CHECK.replace('"answer": 42', '"answer": 42, "step_seconds": 0.25')
+    check = f"import os\n{timed}\nassert os.environ.get('SHARE_GPU') == '1'\nprint('0.25 s')"
+    folder = scratch.add("pair", check=check)
+    shutil.copytree(scratch.ddp / "runs", folder / "runs")
+    monkeypatch.setattr(gpus, "refusal_to_share", lambda *_: None)
+    assert run_on_one_gpu(scratch, monkeypatch) == 0
+    record = (folder / "runs/cuda-shared.json").read_text()
+    assert "one GPU shared by 2 ranks" in record
+    assert "0.25" not in record
+    assert '"seconds": null' in record
+    scratch.page('{{ example("pair") }}')
+    page = scratch.build()
+    assert "Verified on one GPU shared by 2 ranks, Test card" in page
+    assert "Not yet run on 2 GPUs" in page
 
 
 @pytest.mark.full
@@ -136,7 +185,8 @@ def test_missing_requirements_are_installed_apart_unless_a_python_is_given(scrat
     pip = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache"}
 
     result = scratch.shardbook("run", "needy", "--python", sys.executable, **pip)
-    assert "No module named 'needed'" in result.stdout
+    assert result.returncode == 3
+    assert re.search("could not run here: .*No module named 'needed'", result.stdout)
     assert not (tmp_path / "cache").exists()
     result = scratch.shardbook("run", "needy", **pip)
     assert result.returncode == 0, result.stdout
@@ -147,10 +197,15 @@ def test_a_failed_install_names_the_example_and_is_not_reused(scratch, tmp_path)
     scratch.add("needy", requirements='["absent"]')
     for _ in range(2):
         result = scratch.shardbook("run", "needy", PIP_NO_INDEX=1, XDG_CACHE_HOME=tmp_path)
-        assert result.returncode == 1
-        assert "needy: could not install its requirements" in result.stdout
+        assert result.returncode == 3
+        assert "could not run here: needy: could not install its requirements" in result.stdout
         assert "No matching distribution found for absent" in result.stdout
     assert list(tmp_path.glob("shardbook/*/")) == []
+
+
+def test_a_missing_module_that_no_requirement_names_is_the_examples_fault(scratch):
+    scratch.add("sloppy", check="import absent")
+    assert scratch.shardbook("run", "sloppy", "--python", sys.executable).returncode == 1
 
 
 def test_running_zips_imports_neither_mkdocs_nor_torch(scratch):

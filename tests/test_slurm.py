@@ -12,8 +12,8 @@ import slurm_trials
 from shardbook.book import Book
 from shardbook.job import plan_job
 from shardbook.pack import contents
-from shardbook.records import differences, load_records
-from support import BOOK, ROOT, replace_in, run, shardbook, write_profile
+from shardbook.records import differences_from_stored, load_records
+from support import BOOK, COSTLY, ROOT, replace_in, run, shardbook, write_profile
 
 pytestmark = pytest.mark.full
 PROFILES = sorted(ROOT.glob("clusters/*.toml"))
@@ -63,22 +63,30 @@ def test_every_job_script_passes_shellcheck_and_sbatch(profile, tmp_path):
         ("ddp", 1),
         ("multinode", 2),
         ("srun", 2),
-        ("tensorflow_multi_worker", 2),
-        ("ray_train", 2),
-        ("horovod_data_parallel", 1),
+        pytest.param("tensorflow_multi_worker", 2, marks=COSTLY),
+        pytest.param("ray_train", 2, marks=COSTLY),
+        pytest.param("horovod_data_parallel", 1, marks=COSTLY),
     ],
 )
 def test_an_unmodified_job_script_passes_the_check(tmp_path, name, nodes):
     profile = write_profile(tmp_path)
     result = submit(profile, name)
     assert result.returncode == 0, result.stdout
-    fresh, recorded = record_of(profile, name), load_records(BOOK, BOOK.example(name))["slurm-cpu"]
+    fresh = record_of(profile, name)
     assert fresh.nodes == nodes
-    assert list(differences(recorded.figures, fresh.figures)) == []
+    assert differences_from_stored(BOOK, BOOK.example(name), fresh) == []
 
 
 @pytest.mark.parametrize(
-    "name", ["fsdp", "tensor", "pipeline", "deepspeed_pipeline", "accelerate_ddp", "elastic"]
+    "name",
+    [
+        "fsdp",
+        "tensor",
+        "pipeline",
+        "accelerate_ddp",
+        "elastic",
+        pytest.param("deepspeed_pipeline", marks=COSTLY),
+    ],
 )
 def test_each_kind_of_parallelism_crosses_both_nodes_of_a_centres_cluster(tmp_path, name):
     profile = write_profile(
@@ -147,7 +155,7 @@ def test_a_dry_run_lists_jobs_and_gpu_hours_and_too_large_is_not_run(tmp_path):
     assert result.stdout.endswith("2 jobs, at most 1.00 GPU-hours; nothing was submitted\n")
     result = shardbook("sandbox", "shardbook", "run", "layer_split", *cluster, cwd=tmp_path)
     assert result.returncode == 3
-    assert "not run: too large for this cluster" in result.stdout
+    assert "not run: could not run here: too large for this cluster" in result.stdout
 
 
 @pytest.mark.parametrize("name", slurm_trials.TRIALS)

@@ -1,26 +1,48 @@
 """Every published zip is unpacked in an empty folder and checked there, as a reader would."""
 
 import re
+from importlib.metadata import distributions
 
 import pytest
 
 from shardbook.pack import is_packed, stray_zips
-from shardbook.records import differences, load_records, problems
-from shardbook.run.attempt import Settings, attempt
+from shardbook.pins import name_of, pins_for
+from shardbook.records import problems
+from shardbook.run.attempt import Settings
 from shardbook.run.environments import python_for
-from support import BOOK, ROOT
+from shardbook.run.selection import why_not
+from support import BOOK, COSTLY, FULL, ROOT, marks_of, shardbook
 
-EXAMPLES = [
-    pytest.param(example, id=name, marks=[pytest.mark.full] * (example.manifest.suite == "full"))
-    for name, example in BOOK.examples.items()
+SIM = Settings(device="sim")
+# One for each kind of parallelism, and those whose fixes the pages print.
+MAIN_ON_SIM = {"ddp", "fsdp", "tensor", "pipeline", "layer_split", "hangs", "silent"}
+RUNS = [
+    *(pytest.param(e, "cpu", id=name, marks=marks_of(name)) for name, e in BOOK.examples.items()),
+    *(
+        pytest.param(e, "sim", id=f"{name}-sim", marks=FULL if name in MAIN_ON_SIM else COSTLY)
+        for name, e in BOOK.examples.items()
+        if not why_not(e.manifest, SIM)
+    ),
 ]
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_zip_passes_its_check_with_the_recorded_figures(example):
-    fresh = attempt(BOOK, example, Settings(python=python_for(BOOK, example, "cpu")))
-    assert fresh.passed, "\n".join([fresh.verdict, *fresh.output])
-    assert list(differences(load_records(BOOK, example)["cpu"].figures, fresh.figures)) == []
+@pytest.mark.parametrize(("example", "device"), RUNS)
+def test_zip_passes_its_check_with_the_recorded_figures(example, device):
+    result = shardbook("run", example.name, "--device", device, cwd=ROOT)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=COSTLY) for n in BOOK.examples])
+def test_every_pinned_package_that_a_zip_installs_is_in_its_fingerprint(name):
+    requirements = BOOK.example(name).manifest.requirements
+    (packages,) = python_for(BOOK, BOOK.example(name), "cpu").parents[1].glob("lib/*/site-packages")
+    needs = {name_of(d.name): d.requires or [] for d in distributions(path=[str(packages)])}
+    installed, waiting = set(), set(map(name_of, requirements))
+    while waiting:
+        installed.add(package := waiting.pop())
+        lines = [line for line in needs.get(package, []) if "extra ==" not in line]
+        waiting |= set(map(name_of, lines)) - installed
+    assert pins_for(BOOK, installed) == pins_for(BOOK, requirements)
 
 
 def test_zips_are_those_of_the_sources():

@@ -153,6 +153,8 @@ def check(
             sys.exit(130)
     print(f"PASSED on {run.ranks} rank{'s' * (run.ranks > 1)}: {verdict}")
     if options.result:
-        figures = {**run.errors, **run.summary, "ranks": run.figures}
+        # On a GPU the rounding depends on the card, so no record can be held to it.
+        errors = run.errors if machines[0]["device"] == "cpu" else {"errors_here": run.errors}
+        figures = {**errors, **run.summary, "ranks": run.figures}
         result = {"verdict": verdict, "machines": machines, "figures": figures}
         options.result.write_text(json.dumps(result))

@@ -26,13 +26,10 @@ def pick_devices(kind: str, count: int) -> list[torch.device]:
     else:
         first = int(os.environ.get("LOCAL_RANK", "0")) * count
         needed = max(int(os.environ.get("LOCAL_WORLD_SIZE", "1")) * count, first + count)
-        if (found := torch.cuda.device_count()) < needed:
-            sys.stderr.write(  # in one write, so that the ranks' lines do not mix
-                f"--device cuda needs {needed} GPU{'s' * (needed > 1)} on {socket.gethostname()},"
-                f" but torch {torch.__version__} sees {found}. Check that this is a CUDA build of"
-                " torch and that the job asked for GPUs, or pass --device cpu.\n"
-            )
-            sys.exit(1)
+        if sharing_a_gpu():
+            first, needed = 0, count
+            pose_as_a_host()
+        require_gpus(needed, could_share=count == 1)
         devices = [torch.device("cuda", first + index) for index in range(count)]
         torch.cuda.set_device(devices[0])  # or every rank would also allocate on GPU 0
     say("running on " + " and ".join(map(str, devices)))
@@ -46,6 +43,29 @@ def pick_devices(kind: str, count: int) -> list[torch.device]:
         versions={"torch": str(torch.__version__), "python": platform.python_version()},
     )
     return devices
+
+
+def require_gpus(needed: int, could_share: bool) -> None:
+    if (found := torch.cuda.device_count()) < needed:
+        advice = "Check that this is a CUDA build of torch and that the job asked for GPUs"
+        if found and could_share:
+            advice = "Start fewer ranks, set SHARE_GPU=1 to let them share one GPU"
+        sys.stderr.write(  # in one write, so that the ranks' lines do not mix
+            f"--device cuda needs {needed} GPU{'s' * (needed > 1)} on {socket.gethostname()},"
+            f" but torch {torch.__version__} sees {found}. {advice}, or pass --device cpu.\n"
+        )
+        sys.exit(1)
+
+
+def sharing_a_gpu() -> bool:
+    return os.environ.get("SHARE_GPU") == "1"
+
+
+def pose_as_a_host() -> None:
+    """NCCL refuses two ranks on one GPU of one host, so each rank claims a host of its own."""
+    os.environ["NCCL_HOSTID"] = f"shardbook-{os.environ.get('RANK', '0')}"
+    # Between hosts NCCL takes a network. Here that is this machine's own loopback.
+    os.environ.update(NCCL_NET="Socket", NCCL_SOCKET_IFNAME="lo", NCCL_MNNVL_ENABLE="0")
 
 
 def pick_device(kind: str) -> torch.device:

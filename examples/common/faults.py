@@ -1,6 +1,7 @@
 """Run each fault's two forms, `name_broken` and `name_mended`, and report what happened.
 
-A form raises, or returns its findings as {"what was measured": value}.
+A form raises, or returns its findings as {"what was measured": value}. On GPUs only the mended
+forms run: under NCCL, many a broken one would end the whole process.
 """
 
 import re
@@ -20,17 +21,30 @@ FORMS = ("broken", "mended")
 Findings = dict[str, Any]
 
 
-def forms_in(*modules: ModuleType) -> dict[str, dict[str, Callable[[], Any]]]:
+def device_asked_for() -> str:
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--device", default="cpu")
+    return parser.parse_known_args()[0].device
+
+
+def forms_on(device: str) -> tuple[str, ...]:
+    return FORMS if device == "cpu" else ("mended",)
+
+
+def forms_in(
+    *modules: ModuleType, on_gpus: bool = False
+) -> dict[str, dict[str, Callable[[], Any]]]:
     """Those that the command line asks for, in the order of their definition."""
     faults = {
-        fault: {form: getattr(module, f"{fault}_{form}") for form in FORMS}
+        fault: {form: getattr(module, f"{fault}_{form}") for form in forms_on(device_asked_for())}
         for module in modules
         for name in vars(module)
         if (fault := name.removesuffix("_broken")) != name
     }
     parser = ArgumentParser(description=modules[0].__doc__, allow_abbrev=False)
     parser.add_argument("--only", nargs="+", choices=faults, default=faults, help="these faults")
-    parser.add_argument("--device", choices=["cpu"], default="cpu", help="no GPU is needed")
+    devices = ["cpu", "cuda"] if on_gpus else ["cpu"]
+    parser.add_argument("--device", choices=devices, default="cpu", help="no GPU is needed")
     return {fault: faults[fault] for fault in parser.parse_args().only}
 
 
@@ -80,6 +94,7 @@ class Verdicts:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.left = set(run.figures[0]) - {"machine"}
+        self.forms = forms_on(run.figures[0]["machine"]["device"])
 
     def findings(self, fault: str, form: str) -> list[Findings]:
         by_rank = [figures[fault][f"{form}_here"] for figures in self.run.figures]
@@ -90,9 +105,17 @@ class Verdicts:
     def require(self, fault: str, claim: str, holds: object) -> None:
         self.run.expect(f"{fault}: {claim}", bool(holds), True)
 
+    def runs(self, fault: str) -> None:
+        """The mended form raises on no rank."""
+        if fault in self.left:
+            self.left.remove(fault)
+            self.require(fault, "the mended form reports", all(self.findings(fault, "mended")))
+
     def fails(self, fault: str, message: str, at: tuple[str, ...] = ()) -> None:
         """The broken form raises `message` on some rank, and the mended one on none."""
-        if fault in self.left:
+        if "broken" not in self.forms:
+            self.runs(fault)
+        elif fault in self.left:
             self.left.remove(fault)
             broken, _ = (self.findings(fault, form) for form in FORMS)
             found = any(re.search(message, findings.get("error", "")) for findings in broken)
@@ -107,7 +130,8 @@ class Verdicts:
         """Neither form raises. Each test is given a rank's findings, in order."""
         if fault in self.left:
             self.left.remove(fault)
-            for form, test in zip(FORMS, (is_wrong, is_right), strict=True):
+            for form in self.forms:
+                test = is_wrong if form == "broken" else is_right
                 by_rank = self.findings(fault, form)
                 self.require(fault, "it is silent", not any("error" in f for f in by_rank))
                 holds = all(test(*findings.values()) for findings in by_rank)

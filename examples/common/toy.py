@@ -9,17 +9,23 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from common.device import TIMEOUT, pick_device
+from common.device import TIMEOUT, backend_for, pick_device
 from common.layout import refuse
 
 WIDTH = 8
 
 
-def start_two_ranks() -> None:
-    pick_device("cpu")
-    dist.init_process_group("gloo", timeout=TIMEOUT)
+def start_two_ranks(device: str = "cpu") -> None:
+    dist.init_process_group(backend_for(pick_device(device)), timeout=TIMEOUT)
     if dist.get_world_size() != 2:
         refuse("these faults are written for two ranks: pass --nproc-per-node=2.")
+
+
+def my_device() -> torch.device:
+    """This rank's GPU under NCCL, and otherwise the CPU."""
+    if dist.is_initialized() and dist.get_backend() == "nccl":
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
 
 
 def network(norm: nn.Module | None = None, tied: bool = False) -> nn.Sequential:
@@ -28,11 +34,12 @@ def network(norm: nn.Module | None = None, tied: bool = False) -> nn.Sequential:
     if tied:
         last.weight = first.weight
     layers = OrderedDict(first=first, norm=norm or nn.Identity(), bend=nn.Tanh(), last=last)
-    return nn.Sequential(layers)
+    return nn.Sequential(layers).to(my_device())
 
 
 def batch(rows: int = 8) -> Tensor:
-    return torch.randn(32, WIDTH, generator=torch.Generator().manual_seed(1))[:rows]
+    values = torch.randn(32, WIDTH, generator=torch.Generator().manual_seed(1))
+    return values[:rows].to(my_device())
 
 
 def mine(rows: Tensor) -> Tensor:
@@ -50,7 +57,7 @@ def loss_of(model: nn.Module, rows: Tensor) -> Tensor:
 
 def sharded(model: nn.Module) -> Any:
     """Under FSDP, with a unit for each linear layer."""
-    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    mesh = init_device_mesh(my_device().type, (dist.get_world_size(),))
     for module in model.children():
         if isinstance(module, nn.Linear):
             fully_shard(module, mesh=mesh)

@@ -7,15 +7,21 @@ import sys
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
+
+import psutil
 
 from shardbook.book import Book
 from shardbook.errors import BookError
 from shardbook.pack import repack, stray_zips, unpack
-from shardbook.records import load_records, status
+from shardbook.records import Device, load_records, status
 from shardbook.render import counted
 from shardbook.run import session
+from shardbook.run.archive import take_in
 from shardbook.run.attempt import Settings
+from shardbook.run.borrowed import run_slot
 from shardbook.run.changes import changed_since
+from shardbook.run.selection import able_to_run, without_a_current_record
 from shardbook.sandbox import run_in_sandbox
 from shardbook.scaffold import create
 
@@ -28,21 +34,21 @@ def run(book: Book, options: Namespace) -> int:
         raise BookError(f"--python {options.python}: no such program")
     # The same default as the job scripts', which the sandbox sets to cpu.
     default = os.environ.get("DEVICE", "cuda") if options.launcher == "slurm" else "cpu"
-    if (device := options.device or default) not in ("cpu", "cuda"):
-        raise BookError(f"DEVICE={device} in the environment: expected cpu or cuda")
+    if not options.device and default not in ("cpu", "cuda"):
+        raise BookError(f"DEVICE={default} in the environment: expected cpu or cuda")
+    device = cast(Device, options.device or default)
+    if device == "sim" and options.launcher == "slurm":
+        raise BookError("--device sim runs on this machine only; leave out --launcher slurm")
     settings = Settings(
-        Path(python).absolute(),
-        "cuda" if device == "cuda" else "cpu",
-        options.launcher,
-        time_limit=options.time_limit,
+        Path(python).absolute(), device, options.launcher, time_limit=options.time_limit
     )
-    examples = session.able_to_use(device, examples)
+    examples = able_to_run(examples, settings)
     if options.since is not None:
         examples = changed_since(book, examples, options.since)
     if options.changed:
         if options.record and not options.dry_run and not book.cluster:
             zip_all(book, options)  # prose changes a zip without making its record stale
-        examples = session.without_a_current_record(book, examples, settings)
+        examples = without_a_current_record(book, examples, settings)
     if options.dry_run:
         session.print_plan(book, examples, settings)
         return 0
@@ -55,13 +61,31 @@ def run(book: Book, options: Namespace) -> int:
         settings,
         record=options.record,
         install=not options.python,
+        same_figures=options.same_figures,
         junit=options.junit,
     )
 
 
+def gpu(book: Book, options: Namespace) -> int:
+    """run what this machine's GPUs allow, with no network and before a deadline"""
+    book.require_checkout("repacking")
+    # The rehearsal has one simulated device, so that the ranks share it.
+    settings = Settings(device=options.device, simulated_devices=1)
+    examples = [book.example(name) for name in dict.fromkeys(options.names or book.examples)]
+    deadline = psutil.Process().create_time() + 60 * options.minutes  # `make gpu` installs first
+    examples = able_to_run(examples, settings)
+    return run_slot(book, examples, settings, options.archive, deadline, options.jobs)
+
+
+def import_records(book: Book, options: Namespace) -> int:
+    """take in the records that `make gpu` left in its archive"""
+    take_in(book, options.archive)
+    return 0
+
+
 def check(book: Book, options: Namespace) -> int:
     """does your script train the same on many ranks as on one?"""
-    os.execv(sys.executable, [sys.executable, book.root / "examples/checker", *options.words])
+    os.execv(sys.executable, [sys.executable, str(book.root / "examples/checker"), *options.words])
 
 
 def new(book: Book, options: Namespace) -> int:
@@ -105,7 +129,7 @@ def build(book: Book, options: Namespace) -> int:
     """build the site"""
     from shardbook.site.build import build_site  # here, because running zips needs no MkDocs
 
-    build_site(book, options.out)
+    build_site(book, options.out, options.release)
     print(f"built {options.out}")
     return 0
 
@@ -124,9 +148,15 @@ def sandbox(book: Book, options: Namespace) -> int:
     return run_in_sandbox(book.profile, words or [os.environ.get("SHELL", "bash")])
 
 
-def seconds(text: str) -> float:
+def duration(text: str) -> float:
     if not 0 < (value := float(text)) < 1e7:
-        raise ArgumentTypeError("expected a positive number of seconds")
+        raise ArgumentTypeError("expected a positive number")
+    return value
+
+
+def count(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise ArgumentTypeError("expected 1 or more")
     return value
 
 
@@ -145,16 +175,27 @@ def parser() -> ArgumentParser:
     command = add("run", run)
     command.epilog = "Exit status: 0 all passed; 1 one failed; 3 some could not run here."
     command.add_argument("names", nargs="*", metavar="NAME", help="default: all examples")
-    command.add_argument("--device", choices=["cpu", "cuda"], help="default: cpu; cuda with Slurm")
+    devices = "default: cpu, and cuda with Slurm; sim is a simulated device"
+    command.add_argument("--device", choices=["cpu", "sim", "cuda"], help=devices)
     command.add_argument("--launcher", choices=["local", "slurm"], default="local")
     command.add_argument("--record", action="store_true", help="repack, and store the records")
+    command.add_argument("--same-figures", action="store_true", help="--record accepts no new ones")
     command.add_argument("--changed", action="store_true", help="skip those with a current record")
     command.add_argument("--since", metavar="COMMIT", help="only those that differ from it")
     command.add_argument("--junit", type=Path, metavar="FILE", help="write a test report")
     command.add_argument("--python", metavar="PATH", help="use this Python and install nothing")
-    command.add_argument("--time-limit", type=seconds, metavar="SECONDS", help="for each check.py")
+    command.add_argument("--time-limit", type=duration, metavar="SECONDS", help="for each check.py")
     command.add_argument("--dry-run", action="store_true", help="only list the jobs and their cost")
     command.add_argument("--prepare-only", action="store_true", help="only install and download")
+    command = add("gpu", gpu, cluster=False)
+    command.epilog = "Exit status: 0 all that can run here passed; 1 one failed; 3 some are left."
+    command.add_argument("names", nargs="*", metavar="NAME", help="default: all examples")
+    command.add_argument("--device", choices=["cuda", "sim"], default="cuda", help="sim rehearses")
+    command.add_argument("--minutes", type=duration, default=9, help="until the deadline (9)")
+    jobs = max(2, (os.cpu_count() or 1) // 4)
+    command.add_argument("--jobs", type=count, default=jobs, help=f"examples at a time ({jobs})")
+    command.add_argument("--archive", type=Path, default=Path("gpu-runs.zip"), metavar="FILE")
+    add("import", import_records).add_argument("archive", type=Path, metavar="FILE")
     # Every word is the checker's, also --help: so no character starts an option of ours.
     command = commands.add_parser("check", help=check.__doc__, prefix_chars="\0", add_help=False)
     command.set_defaults(action=check)
@@ -165,7 +206,9 @@ def parser() -> ArgumentParser:
     add("zip", zip_all, cluster=False)
     add("list", list_all)
     add("get", get).add_argument("name", metavar="NAME")
-    add("build", build).add_argument("--out", type=Path, default=Path("site"), metavar="DIR")
+    command = add("build", build)
+    command.add_argument("--out", type=Path, default=Path("site"), metavar="DIR")
+    command.add_argument("--release", action="store_true", help="need current zips and CPU records")
     add("serve", serve).add_argument("--port", type=int, default=8000)
     add("sandbox", sandbox).add_argument("words", nargs=REMAINDER, metavar="COMMAND")
     return top

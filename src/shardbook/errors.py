@@ -1,4 +1,4 @@
-"""The one error that users see, and help with misspelt names."""
+"""The errors that users see, and help with misspelt names."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class BookError(Exception):
     """Bad input. The message names the file and the cause, and is shown without a traceback."""
+
+
+class CouldNotRun(BookError):
+    """This machine cannot run one example, which says nothing against it. The others go on."""
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

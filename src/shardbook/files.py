@@ -1,8 +1,11 @@
 """Read TOML and JSON into validated types, and write files whole or not at all."""
 
+import fcntl
 import json
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -32,13 +35,18 @@ Line = Annotated[str, AfterValidator(one_line)]
 
 def load(path: Path, model: type[Model]) -> Model:
     try:
-        raw = path.read_bytes()
+        return parse(path.read_bytes(), path, model)
+    except OSError as error:
+        raise BookError(f"{path}: {error.strerror}") from None
+
+
+def parse(raw: bytes, path: Path, model: type[Model]) -> Model:
+    """`path` is only named in errors, and tells JSON from TOML."""
+    try:
         # Windows editors add a byte-order mark, and PowerShell writes UTF-16.
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         data = json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
-    except OSError as error:
-        raise BookError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise BookError(f"{path}: not UTF-8 (at byte {error.start}); save it as UTF-8") from None
     except ValueError as error:
@@ -77,3 +85,16 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardbook"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait for any other run that is making this folder of the cache."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

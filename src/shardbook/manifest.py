@@ -39,12 +39,24 @@ class Manifest(Frozen):
     nodes: PositiveInt = 1
     minutes: PositiveInt = 10
     runs_on_one_gpu: bool = True
+    gpu_optional: bool = False
+    cannot_simulate: Line | None = None
     cpu_caveat: Line | None = None
-    suite: Literal["quick", "full"] = "full"
+    suite: Literal["quick", "full", "costly"] = "full"
 
     @property
     def gpus(self) -> int:
         return self.ranks * self.gpus_per_rank
+
+    @property
+    def devices(self) -> int:
+        """The GPUs that `--device cuda` takes, even if the job script asks for none."""
+        return self.gpus or self.ranks * self.gpu_optional
+
+    @property
+    def can_share_a_gpu(self) -> bool:
+        """The other frameworks choose each rank's GPU themselves."""
+        return self.framework in ("PyTorch", "Megatron") and self.devices == self.ranks > 1
 
     def requirements_on(self, device: str) -> list[str]:
         return (device == "cuda" and self.gpu_requirements) or self.requirements

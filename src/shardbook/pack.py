@@ -13,7 +13,9 @@ from shardbook.errors import BookError, nearest
 from shardbook.files import write_whole
 from shardbook.job import plan_job
 from shardbook.manifest import Example
-from shardbook.render import commands, render
+from shardbook.pins import pins_for
+from shardbook.render import commands, launch_command, render
+from shardbook.uncommented import uncommented
 
 GENERATED = ("README.md", "requirements.txt", "requirements-gpu.txt", "job.sbatch")
 PACKED_SUFFIXES = {".py", ".txt", ".json", ".jsonl"}  # so that a stray log or chart stays out
@@ -74,13 +76,18 @@ def contents(book: Book, example: Example) -> dict[str, bytes]:
 
 
 def fingerprint(book: Book, example: Example, launcher: str) -> str:
-    """Changes with the code, its launch and its requirements, but not with prose."""
+    """Changes with the code, its launch and its packages' pins, but not with comments or prose."""
     manifest, files = example.manifest, contents(book, example)
     del files["README.md"]
     if launcher != "slurm":
         del files["job.sbatch"]
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    facts = [digests, manifest.script, manifest.launch, manifest.ranks]
+    digests = {
+        name: hashlib.sha256(uncommented(name, content)).hexdigest()
+        for name, content in files.items()
+    }
+    scripts = manifest.script, manifest.install, manifest.prepare
+    launch = manifest.launch, manifest.ranks, launch_command(example)
+    facts = [digests, scripts, launch, sorted(pins_for(book, manifest.requirements))]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 

@@ -2,16 +2,20 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import PositiveInt
 
 from shardbook.book import Book
+from shardbook.errors import BookError
 from shardbook.files import FORMAT, Frozen, load, write_whole
 from shardbook.manifest import Example
 from shardbook.pack import fingerprint
+
+Device = Literal["cpu", "sim", "cuda"]
 
 # Figures with these endings depend on the machine and the moment, so no two runs agree.
 UNREPEATABLE = ("_seconds", "_per_second", "_speedup", "_rss", "_here")
@@ -21,31 +25,70 @@ class Record(Frozen):
     date: str
     fingerprint: str
     launcher: Literal["local", "slurm"]
-    device: Literal["cpu", "cuda"]
+    device: Device
     ranks: PositiveInt
     nodes: PositiveInt
     stand_in: bool = False  # one rank on one GPU, in place of the example's several
+    shared: bool = False  # all ranks on one GPU
+    gpus: PositiveInt | None = None
     backend: str | None
     hardware: str
     versions: dict[str, str]
     passed: bool
     verdict: str
-    seconds: float
+    seconds: float | None  # None where a time would mislead
     figures: dict[str, Any]
     output: list[str]
 
+    @property
+    def name(self) -> str:
+        return record_name(self.launcher, self.device, self.stand_in, self.shared)
 
-def record_name(launcher: str, device: str, stand_in: bool = False) -> str:
-    """The <where> of runs/<where>.json: cpu, cuda, cuda-one-rank, slurm-cpu or slurm-cuda."""
-    return "slurm-" * (launcher == "slurm") + device + "-one-rank" * stand_in
+    def encoded(self) -> bytes:
+        fields = {"format": FORMAT, **self.model_dump(exclude_defaults=True)}
+        return f"{json.dumps(fields, indent=1, ensure_ascii=False)}\n".encode()
 
 
-def save_record(book: Book, example: Example, record: Record) -> Path:
-    name = record_name(record.launcher, record.device, record.stand_in)
-    path = book.runs_folder(example) / f"{name}.json"
-    text = json.dumps({"format": FORMAT, **record.model_dump()}, indent=1, ensure_ascii=False)
-    write_whole(path, f"{text}\n".encode())
-    return path
+def record_name(launcher: str, device: str, stand_in: bool = False, shared: bool = False) -> str:
+    """The <where> of runs/<where>.json, such as cpu, sim, cuda-shared or slurm-cuda."""
+    return "slurm-" * (launcher == "slurm") + device + "-one-rank" * stand_in + "-shared" * shared
+
+
+def repeatable(figures: Any) -> Any:
+    if isinstance(figures, dict):
+        return {k: repeatable(v) for k, v in figures.items() if not k.endswith(UNREPEATABLE)}
+    return [repeatable(item) for item in figures] if isinstance(figures, list) else figures
+
+
+def untimed(record: Record) -> Record:
+    """Any line of a script's may hold a time, so a passed run keeps only those that cannot."""
+    safe = [line for line in record.output if re.search("running on |error against|^PASSED", line)]
+    output = safe if record.passed else record.output
+    changes = {"seconds": None, "figures": repeatable(record.figures), "output": output}
+    return record.model_copy(update=changes)
+
+
+def only_timings_moved(old: Record, new: Record) -> bool:
+    """Printed numbers do not count: with the same code and figures, they are times or ports."""
+
+    def essentials(record: Record) -> object:
+        lines = [record.verdict, *record.output]
+        words = sorted(re.sub(r"\s*[-+]?\b[\da-f]*\d[\w.,+-]*", "0", line) for line in lines)
+        fields = record.model_dump(exclude={"date", "seconds", "figures", "verdict", "output"})
+        return fields, words
+
+    return essentials(old) == essentials(new) and not any(differences(old.figures, new.figures))
+
+
+def save_record(book: Book, example: Example, record: Record) -> None:
+    """Neither a simulated device nor a shared GPU shows how fast anything is."""
+    if record.device == "sim" or record.shared:
+        record = untimed(record)
+    path = book.runs_folder(example) / f"{record.name}.json"
+    with suppress(BookError):  # one that is missing or damaged is replaced
+        if only_timings_moved(load(path, Record), record):
+            return
+    write_whole(path, record.encoded())
 
 
 def load_records(book: Book, example: Example) -> dict[str, Record]:
@@ -67,8 +110,8 @@ def status(book: Book, example: Example, record: Record | None) -> str:
 
 def mend(name: str, where: str) -> str:
     """The command that makes this record again."""
-    launcher, _, device = where.removesuffix("-one-rank").rpartition("-")
-    options = " --launcher slurm" * bool(launcher) + " --device cuda" * (device == "cuda")
+    launcher, _, device = where.removesuffix("-one-rank").removesuffix("-shared").rpartition("-")
+    options = " --launcher slurm" * bool(launcher) + f" --device {device}" * (device != "cpu")
     return "shardbook sandbox " * (where == "slurm-cpu") + f"shardbook run {name}{options} --record"
 
 
@@ -77,6 +120,16 @@ def problems(book: Book, example: Example) -> Iterator[str]:
     if (state := status(book, example, load_records(book, example).get("cpu"))) != "passed":
         path = example.folder.relative_to(book.root) / "runs/cpu.json"
         yield f"{path}: this record is {state}; run `shardbook run --changed --record`"
+
+
+def differences_from_stored(book: Book, example: Example, fresh: Record) -> list[str]:
+    """The pages show the CPU record's figures even when it is stale. The other records may lag."""
+    stored = load_records(book, example).get(fresh.name)
+    if not (stored and stored.passed and fresh.passed):
+        return []
+    if fresh.name != "cpu" and not is_current(book, example, stored):
+        return []
+    return list(differences(repeatable(stored.figures), repeatable(fresh.figures)))
 
 
 def differences(recorded: Any, fresh: Any, path: str = "figures") -> Iterator[str]:

@@ -14,6 +14,10 @@ def counted(number: int, thing: str) -> str:
     return f"{number} {thing}{'s' * (number != 1)}"
 
 
+def shared_by(device: str, ranks: int) -> str:
+    return f"one {'GPU' if device == 'cuda' else 'simulated device'} shared by {ranks} ranks"
+
+
 def sbatch_option(option: str) -> str:
     """sbatch splits its lines at spaces and ends them at #, unless the value is in quotes."""
     name, _, value = option.partition("=")

@@ -37,6 +37,7 @@ def join_ranks(device: torch.device, attempt: int) -> None:
 def main() -> None:
     options = parse_options(parser)
     device = pick_device(options.device)
+    torch.use_deterministic_algorithms(True)  # slower, but equal bits on a GPU need it
     attempt = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
     join_ranks(device, attempt)
     rank, world_size = dist.get_rank(), dist.get_world_size()

@@ -44,6 +44,7 @@ def say_pauses(pauses: list[float], checkpoints: Checkpoints, name: str) -> None
 def main() -> None:
     options = parse_options(parser)
     device = pick_device(options.device)
+    torch.use_deterministic_algorithms(True)  # slower, but equal bits on a GPU need it
     dist.init_process_group(backend_for(device), timeout=TIMEOUT)
     rank, world_size = dist.get_rank(), dist.get_world_size()
     require_divisible(options.batch, "rows", world_size, option="--batch")

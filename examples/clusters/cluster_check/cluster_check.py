@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from common.device import TIMEOUT, backend_for, pick_device
+from common.device import TIMEOUT, backend_for, pick_device, sharing_a_gpu
 from common.options import positive
 from common.report import note, say
 from diagnose import diagnose
@@ -73,7 +73,7 @@ def main() -> None:
         hosts = [rank.host for rank in ranks]
 
         transport, within, between = "sockets", None, None  # gloo has nothing but sockets
-        if not me.gpu or len({rank.gpu for rank in ranks}) == len(ranks):
+        if not me.gpu or sharing_a_gpu() or len({rank.gpu for rank in ranks}) == len(ranks):
             megabytes = options.megabytes or (256 if me.gpu else 16)
             tensor = torch.empty(megabytes * 10**6 // 4, device=device)
             neighbours = [number for number, host in enumerate(hosts) if host == hosts[0]]

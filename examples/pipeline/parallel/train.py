@@ -84,7 +84,7 @@ def main() -> None:
         "ddp": ddp(options, device),
     }
     data = list(batches(options, options.steps, device))
-    memory = train_checked(variants, data)  # feeds check.py, and warms everything up
+    memory = train_checked(variants, data)  # feeds check.py, and warms up
     seconds = time_steps(variants, data[0], options.repeats)
     if dist.get_rank() == 0:
         time_layers(resnet(options.width, options.norm).to(device), data[0][0].chunk(8)[0])

@@ -5,14 +5,14 @@ import shutil
 import torch.distributed as dist
 
 import saving
-from common.faults import forms_in, reproduce
+from common.faults import device_asked_for, forms_in, reproduce
 from common.layout import refuse
 from common.toy import start_two_ranks
 
 
 def main() -> None:
-    faults = forms_in(saving)
-    start_two_ranks()
+    faults = forms_in(saving, on_gpus=True)
+    start_two_ranks(device_asked_for())
     if saving.SCRATCH.exists():
         refuse(f"{saving.SCRATCH} would be deleted at the end. Move it away first.")
     dist.barrier()

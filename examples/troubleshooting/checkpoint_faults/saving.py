@@ -43,8 +43,8 @@ def trained() -> nn.Module:
 
 
 def tensors_equal(found: dict[str, Any], model: nn.Module) -> Findings:
-    expected = model.state_dict()
-    same = [name in found and torch.equal(found[name], expected[name]) for name in expected]
+    expected = model.cpu().state_dict()
+    same = [name in found and torch.equal(found[name].cpu(), expected[name]) for name in expected]
     return {f"tensors that are the trained ones, of {len(same)}": sum(same)}
 
 

@@ -14,8 +14,11 @@ def verify(run: Run) -> None:
 
     verdicts.fails("not_pooled", "can't allocate memory")
     verdicts.fails("whole_load", "can't allocate memory")
-    # All of the gradients are 64 MB, and a rank's shard is half of that.
-    verdicts.differs("kept_gradients", lambda more: more > 56, lambda more: more < 48)
+    if run.figures[0]["machine"]["device"] == "cpu":
+        # All of the gradients are 64 MB, and a rank's shard is half of that.
+        verdicts.differs("kept_gradients", lambda more: more > 56, lambda more: more < 48)
+    else:  # it measures the host's memory, and they are not in that
+        verdicts.runs("kept_gradients")
     verdicts.close()
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from common.toy import my_device
+
 M_MMAP_THRESHOLD = -3
 
 
@@ -24,7 +26,9 @@ def free_at_once() -> None:
 @contextmanager
 def room_for(megabytes: int) -> Iterator[None]:
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    resource.setrlimit(resource.RLIMIT_DATA, (int((megabytes_in_use() + megabytes) * 2**20), hard))
+    if my_device().type == "cpu":  # CUDA takes host memory of its own, whenever it likes
+        limit = int((megabytes_in_use() + megabytes) * 2**20)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
     try:
         yield
     finally:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from common.faults import Findings
-from common.toy import loss_of, sharded
+from common.toy import loss_of, my_device, sharded
 from limit import megabytes_in_use, room_for
 
 ROWS = torch.ones(2, 1024)
@@ -22,7 +22,7 @@ def large_model() -> nn.Module:
 
 
 def step(model: nn.Module) -> Findings:
-    loss_of(model, ROWS).backward()
+    loss_of(model, ROWS.to(my_device())).backward()
     torch.optim.AdamW(model.parameters()).step()
     return {"steps": 1}
 
@@ -58,7 +58,7 @@ def whole_load_mended() -> Findings:
     with pretrained() as folder, room_for(megabytes=90):
         with torch.device("meta"):
             model = large_model()
-        model = sharded(model).to_empty(device="cpu")
+        model = sharded(model).to_empty(device=my_device())
         dcp.load(model.state_dict(), checkpoint_id=folder)
     return {"tensors loaded": len(model.state_dict())}
 
@@ -67,12 +67,12 @@ def kept_gradients_broken() -> Findings:
     model = sharded(large_model())
     before = megabytes_in_use()
     model.set_requires_gradient_sync(False)  # FSDP's no_sync
-    loss_of(model, ROWS).backward()
+    loss_of(model, ROWS.to(my_device())).backward()
     return {"MB more after one micro-batch": round(megabytes_in_use() - before)}
 
 
 def kept_gradients_mended() -> Findings:
     model = sharded(large_model())
     before = megabytes_in_use()
-    loss_of(model, ROWS).backward()
+    loss_of(model, ROWS.to(my_device())).backward()
     return {"MB more after one micro-batch": round(megabytes_in_use() - before)}

@@ -6,16 +6,16 @@ import torch.distributed as dist
 
 import memory
 import wrappers
-from common.faults import forms_in, reproduce
+from common.faults import device_asked_for, forms_in, reproduce
 from common.toy import start_two_ranks
 from limit import free_at_once
 
 
 def main() -> None:
-    faults = forms_in(wrappers, memory)
+    faults = forms_in(wrappers, memory, on_gpus=True)
     free_at_once()
     warnings.filterwarnings("ignore", "torch.distributed is disabled")  # when a rank saves alone
-    start_two_ranks()
+    start_two_ranks(device_asked_for())
     reproduce(faults)
     dist.destroy_process_group()
 

@@ -14,13 +14,13 @@ from torch.utils.checkpoint import checkpoint
 from common.faults import Findings
 from common.model import Attention, Size
 from common.tensor_plan import replicate
-from common.toy import WIDTH, batch, loss_of, mine, network
+from common.toy import WIDTH, batch, loss_of, mine, my_device, network
 
 
 class TwoHeads(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.body, self.spare_head = network(), nn.Linear(WIDTH, 1)
+        self.body, self.spare_head = network(), nn.Linear(WIDTH, 1, device=my_device())
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.body(rows)
@@ -29,7 +29,7 @@ class TwoHeads(nn.Module):
 class Recomputed(nn.Module):
     def __init__(self, use_reentrant: bool) -> None:
         super().__init__()
-        self.embed, self.body = nn.Linear(WIDTH, WIDTH), network()
+        self.embed, self.body = nn.Linear(WIDTH, WIDTH, device=my_device()), network()
         self.use_reentrant = use_reentrant
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -98,12 +98,13 @@ def late_no_sync_mended() -> Findings:
 
 def attend_with(heads: int, tp: int) -> Findings:
     size = Size(vocabulary=1, width=16 * heads, hidden=1, heads=heads, layers=1, sequence=4)
-    mesh = init_device_mesh("cpu", (dist.get_world_size() // tp, tp), mesh_dim_names=("dp", "tp"))
+    shape = dist.get_world_size() // tp, tp
+    mesh = init_device_mesh(my_device().type, shape, mesh_dim_names=("dp", "tp"))
     columns = {name: ColwiseParallel() for name in ("query", "key", "value")}
     attention = parallelize_module(
         Attention(size), mesh["tp"], {**columns, "out": RowwiseParallel()}
     )
-    attention(torch.ones(1, size.sequence, size.width))
+    attention(torch.ones(1, size.sequence, size.width, device=my_device()))
     return {"heads on each rank": heads // tp}
 
 
@@ -118,7 +119,8 @@ def odd_heads_mended() -> Findings:
 
 
 def split_but_for_its_norm() -> tuple[nn.Sequential, DeviceMesh]:
-    model, mesh = network(nn.LayerNorm(WIDTH)), init_device_mesh("cpu", (dist.get_world_size(),))
+    model = network(nn.LayerNorm(WIDTH))
+    mesh = init_device_mesh(my_device().type, (dist.get_world_size(),))
     model.append(model.pop(1))  # the norm goes last, and the layers are numbered anew
     parallelize_module(model, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
     return model, mesh

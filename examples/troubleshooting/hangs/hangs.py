@@ -10,7 +10,7 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from common.faults import Findings
-from common.toy import WIDTH, batch, loss_of, mine, network, sharded
+from common.toy import WIDTH, batch, loss_of, mine, my_device, network, sharded
 
 WHOLE = StateDictOptions(full_state_dict=True, cpu_offload=True)
 
@@ -52,7 +52,8 @@ def uneven_batches_broken() -> Findings:
 def uneven_batches_mended() -> Findings:
     model = DDP(network())
     batches = batch(14).split(2)[dist.get_rank() :: 2]  # 4 for rank 0, and 3 for rank 1
-    dist.all_reduce(fewest := torch.tensor(len(batches)), op=dist.ReduceOp.MIN)
+    fewest = torch.tensor(len(batches), device=model.device)  # NCCL takes no CPU tensor
+    dist.all_reduce(fewest, op=dist.ReduceOp.MIN)
     batches = batches[:fewest]
     for rows in batches:
         loss_of(model, rows).backward()
@@ -126,15 +127,17 @@ def slow_preparation_mended() -> Findings:
 
 
 def both_send_broken() -> Findings:
-    other, received = 1 - dist.get_rank(), torch.zeros(1)
-    dist.send(torch.ones(1), other)
+    other = 1 - dist.get_rank()
+    sent, received = torch.ones(1, device=my_device()), torch.zeros(1, device=my_device())
+    dist.send(sent, other)
     dist.recv(received, other)
     return {"received": received.item()}
 
 
 def both_send_mended() -> Findings:
-    other, received = 1 - dist.get_rank(), torch.zeros(1)
-    pair = [dist.P2POp(dist.isend, torch.ones(1), other), dist.P2POp(dist.irecv, received, other)]
+    other = 1 - dist.get_rank()
+    sent, received = torch.ones(1, device=my_device()), torch.zeros(1, device=my_device())
+    pair = [dist.P2POp(dist.isend, sent, other), dist.P2POp(dist.irecv, received, other)]
     for request in dist.batch_isend_irecv(pair):
         request.wait()
     return {"received": received.item()}

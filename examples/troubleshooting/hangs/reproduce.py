@@ -8,15 +8,15 @@ from datetime import timedelta
 import torch.distributed as dist
 
 import hangs
-from common.device import TIMEOUT, pick_device
-from common.faults import forms_in, reproduce
+from common.device import TIMEOUT, backend_for, pick_device
+from common.faults import device_asked_for, forms_in, reproduce
 
 SHORT = timedelta(seconds=2)
 
 
 def main() -> None:
-    faults = forms_in(hangs)
-    pick_device("cpu")
+    faults = forms_in(hangs, on_gpus=True)
+    backend = backend_for(pick_device(device_asked_for()))
     store, rank, ranks = next(dist.rendezvous("env://", timeout=TIMEOUT))
     if ranks != 2:
         sys.exit("these faults are written for two ranks: pass --nproc-per-node=2.")
@@ -32,7 +32,7 @@ def main() -> None:
 
         meet("start")
         timeout = SHORT if form == "broken" else TIMEOUT
-        dist.init_process_group("gloo", store=keys, rank=rank, world_size=2, timeout=timeout)
+        dist.init_process_group(backend, store=keys, rank=rank, world_size=2, timeout=timeout)
         yield
         meet("end")  # leaving early would turn the other's hang into an error
         dist.destroy_process_group()

@@ -12,11 +12,15 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.nn.utils import clip_grad_norm_, get_total_norm
 
 from common.recorder import local
-from common.toy import WIDTH, batch, errors_of, loss_of, mine, network, sharded
+from common.toy import WIDTH, batch, errors_of, loss_of, mine, my_device, network, sharded
 
 Pair = tuple[nn.Module, nn.Module]
-# Which elements are not padding: the first half of the batch has long rows, the second short ones.
-MASK = torch.arange(WIDTH) < torch.tensor([8, 7, 8, 6, 2, 1, 3, 2])[:, None]
+
+
+def real_tokens() -> Tensor:
+    """Which are not padding: the first half of the batch has long rows, the second short ones."""
+    lengths = torch.tensor([8, 7, 8, 6, 2, 1, 3, 2])
+    return (torch.arange(WIDTH) < lengths[:, None]).to(my_device())
 
 
 def alone(
@@ -31,12 +35,12 @@ def alone(
 
 
 def masked_loss(model: nn.Module, rows: Tensor) -> Tensor:
-    return errors_of(model, rows)[MASK].mean()
+    return errors_of(model, rows)[real_tokens()].mean()
 
 
 def contrast(features: Tensor) -> Tensor:
     """Each row must be more like itself than like any other row of the batch."""
-    return F.cross_entropy(features @ features.T, torch.arange(len(features)))
+    return F.cross_entropy(features @ features.T, torch.arange(len(features), device=my_device()))
 
 
 def batch_grew_broken() -> Pair:
@@ -71,15 +75,15 @@ def summed_mended() -> Pair:
 
 def mean_of_means_broken() -> Pair:
     model = DDP(network())
-    errors = errors_of(model, mine(batch()))[mine(MASK)]
+    errors = errors_of(model, mine(batch()))[mine(real_tokens())]
     errors.mean().backward()
     return model, alone(masked_loss)
 
 
 def mean_of_means_mended() -> Pair:
     model = DDP(network())
-    errors = errors_of(model, mine(batch()))[mine(MASK)]
-    tokens = mine(MASK).sum()
+    errors = errors_of(model, mine(batch()))[mine(real_tokens())]
+    tokens = mine(real_tokens()).sum()
     dist.all_reduce(tokens)
     (errors.sum() / tokens * dist.get_world_size()).backward()
     return model, alone(masked_loss)
@@ -87,7 +91,7 @@ def mean_of_means_mended() -> Pair:
 
 def micro_batch_means_broken() -> Pair:
     model = DDP(network())
-    rows, masks = batch().chunk(4)[dist.get_rank() :: 2], MASK.chunk(4)[dist.get_rank() :: 2]
+    rows, masks = (whole.chunk(4)[dist.get_rank() :: 2] for whole in (batch(), real_tokens()))
     for piece, mask in zip(rows, masks, strict=True):
         errors = errors_of(model, piece)[mask]
         (errors.mean() / len(rows)).backward()
@@ -96,7 +100,7 @@ def micro_batch_means_broken() -> Pair:
 
 def micro_batch_means_mended() -> Pair:
     model = DDP(network())
-    rows, masks = batch().chunk(4)[dist.get_rank() :: 2], MASK.chunk(4)[dist.get_rank() :: 2]
+    rows, masks = (whole.chunk(4)[dist.get_rank() :: 2] for whole in (batch(), real_tokens()))
     tokens = torch.cat(masks).sum()  # of all micro-batches, before the first of them
     dist.all_reduce(tokens)
     for piece, mask in zip(rows, masks, strict=True):
@@ -176,7 +180,7 @@ def through_two_stages(model: nn.Sequential) -> None:
     is_first = dist.get_rank() == 0
     for name in ("last",) if is_first else ("first", "bend"):
         setattr(model, name, nn.Identity())
-    stage = PipelineStage(model, dist.get_rank(), 2, torch.device("cpu"))
+    stage = PipelineStage(model, dist.get_rank(), 2, my_device())
     schedule = ScheduleGPipe(stage, 2, loss_fn=F.mse_loss)
     schedule.step(*[batch()] * is_first, target=None if is_first else batch())
 

@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 import gradients
 import samples
-from common.faults import Findings, forms_in, reproduce
+from common.faults import Findings, device_asked_for, forms_in, reproduce
 from common.recorder import Recorder, is_dtensor
 from common.toy import gathered, start_two_ranks
 
@@ -26,9 +26,9 @@ def findings_of(result: Findings | gradients.Pair) -> Findings:
 
 
 def main() -> None:
-    faults = forms_in(gradients, samples)
+    faults = forms_in(gradients, samples, on_gpus=True)
     warnings.filterwarnings("ignore", "DTensor random operators")  # same_shards is about this
-    start_two_ranks()
+    start_two_ranks(device_asked_for())
     reproduce(faults, findings_of=findings_of)
     dist.destroy_process_group()
 

@@ -14,7 +14,7 @@ from torch.utils.data import (
 )
 
 from common.faults import Findings
-from common.toy import gathered, network, sharded
+from common.toy import gathered, my_device, network, sharded
 
 SAMPLES = TensorDataset(torch.arange(8))
 SCORES = TensorDataset(torch.tensor([1.0, 0, 0, 0, 0]))  # one sample in five is right
@@ -67,14 +67,14 @@ def whole_stream_mended() -> Findings:
 
 def padded_validation_broken() -> Findings:
     indices: list[int] = list(DistributedSampler(SCORES, shuffle=False))
-    totals = torch.tensor([SCORES[indices][0].sum(), len(indices)])
+    totals = torch.tensor([SCORES[indices][0].sum(), len(indices)], device=my_device())
     dist.all_reduce(totals)
     return {"samples": int(totals[1]), "accuracy": float(totals[0] / totals[1])}
 
 
 def padded_validation_mended() -> Findings:
     indices: list[int] = list(range(dist.get_rank(), len(SCORES), dist.get_world_size()))
-    totals = torch.tensor([SCORES[indices][0].sum(), len(indices)])
+    totals = torch.tensor([SCORES[indices][0].sum(), len(indices)], device=my_device())
     dist.all_reduce(totals)
     return {"samples": int(totals[1]), "accuracy": float(totals[0] / totals[1])}
 
@@ -93,9 +93,7 @@ def same_noise_mended() -> Findings:
 
 
 def empty_shards() -> nn.Module:
-    with torch.device("meta"):
-        model = network()
-    return sharded(model).to_empty(device="cpu")
+    return sharded(network().to("meta")).to_empty(device=my_device())
 
 
 def distinct_rows(model: nn.Module) -> Findings:

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +17,12 @@ from shardbook.book import Book
 from shardbook.job import plan_job
 from shardbook.manifest import Example
 from shardbook.pack import fingerprint, unpack
-from shardbook.records import Record
+from shardbook.records import Device, Record
+from shardbook.render import shared_by
 from shardbook.run import slurm
 from shardbook.run.output import anonymiser, last_words, sorted_by_rank
 from shardbook.run.process import supervise
+from shardbook.sim import prepare as sim
 
 PREPARE_SECONDS = 3600  # a model's download
 
@@ -27,10 +30,13 @@ PREPARE_SECONDS = 3600  # a model's download
 @dataclass(frozen=True)
 class Settings:
     python: Path = Path(sys.executable)
-    device: Literal["cpu", "cuda"] = "cpu"
+    device: Device = "cpu"
     launcher: Literal["local", "slurm"] = "local"
     stand_in: bool = False  # one rank on one GPU
     time_limit: float | None = None  # in seconds; the manifest's `minutes` otherwise
+    shared: bool = False  # all ranks on one GPU
+    simulated_devices: int = 0  # as many as the example takes, unless this is set
+    stop: threading.Event | None = None  # lets another thread end the run
 
 
 def work_parent(book: Book, settings: Settings) -> Path | None:
@@ -46,11 +52,16 @@ def work_parent(book: Book, settings: Settings) -> Path | None:
 
 def reader_environment(settings: Settings, work: Path) -> dict[str, str]:
     """As if the reader had activated the environment, and had no checkout."""
-    environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "CHECK_DIR")}
+    ours = ("PYTHONPATH", "CHECK_DIR", "SHARE_GPU")
+    environment = {name: value for name, value in os.environ.items() if name not in ours}
     environment["PATH"] = f"{settings.python.parent}{os.pathsep}{os.environ.get('PATH', '')}"
     environment["PYTHONUNBUFFERED"] = "1"
     if settings.launcher == "local":
         environment["TMPDIR"] = str(work)  # a killed check cannot clean up after itself
+    if settings.shared:
+        environment["SHARE_GPU"] = "1"
+    if settings.device == "sim":
+        environment |= sim.variables(settings.python, settings.simulated_devices)
     return environment
 
 
@@ -58,10 +69,8 @@ def prepare(example: Example, settings: Settings, folder: Path, log: Path) -> st
     """Download what the example needs, on this machine. Return why that failed, or None."""
     if script := example.manifest.prepare:
         environment = reader_environment(settings, folder.parent)
-        if (
-            supervise([str(settings.python), script], folder, log, PREPARE_SECONDS, environment)
-            != 0
-        ):
+        command = [str(settings.python), script]
+        if supervise(command, folder, log, PREPARE_SECONDS, environment, settings.stop) != 0:
             return f"{script} failed"
         log.unlink()
     return None
@@ -88,7 +97,7 @@ def execute(example: Example, settings: Settings, folder: Path, log: Path) -> st
             return f"the job ended as {state}"
         check += ["--dumps", str(dumps)]
 
-    status = supervise(check, folder, log, seconds, environment)
+    status = supervise(check, folder, log, seconds, environment, settings.stop)
     if status is None:
         return f"still running at the time limit of {seconds:g} s"
     if status != 0:
@@ -111,6 +120,9 @@ def attempt(book: Book, example: Example, settings: Settings) -> Record:
         work = Path(name).resolve()
         folder, log = unpack(book, example, work), work / "log"
         version = fingerprint(book, example, settings.launcher)
+        if settings.device == "sim":
+            sim.built_for(settings.python)  # before the clock starts
+            sim.translate(folder)
         start = time.monotonic()
         try:
             failure = execute(example, settings, folder, log)
@@ -131,6 +143,9 @@ def attempt(book: Book, example: Example, settings: Settings) -> Record:
         failure = f"ranks, nodes and device were {ran}, but example.toml asks for {planned}"
 
     clean, first = anonymiser(folder, hosts), machines[0] if machines else {}
+    hardware = first.get("hardware", "unknown")
+    gpus = 1 if settings.shared else sum(machine.get("devices", 1) for machine in machines)
+    on_shared_gpu = settings.shared and settings.device == "cuda"
     return Record(
         date=datetime.date.today().isoformat(),
         fingerprint=version,
@@ -139,8 +154,10 @@ def attempt(book: Book, example: Example, settings: Settings) -> Record:
         ranks=ranks,
         nodes=nodes,
         stand_in=settings.stand_in,
+        shared=settings.shared,
+        gpus=gpus if machines and settings.device == "cuda" else None,
         backend=first.get("backend"),
-        hardware=first.get("hardware", "unknown"),
+        hardware=f"{shared_by('cuda', ranks)}, {hardware}" if on_shared_gpu else hardware,
         versions=first.get("versions", {}),
         passed=failure is None,
         verdict=clean(failure or result["verdict"]),

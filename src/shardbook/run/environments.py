@@ -1,6 +1,5 @@
 """Find or make a Python that has a zip's requirements."""
 
-import fcntl
 import hashlib
 import os
 import shlex
@@ -13,12 +12,13 @@ from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from shardbook.book import Book
-from shardbook.errors import BookError
+from shardbook.errors import BookError, CouldNotRun
+from shardbook.files import cache_folder, locked
 from shardbook.manifest import Example
 from shardbook.pack import sources, unpack
+from shardbook.pins import name_of, pins_for
 
 SHARED = {"torch", "numpy"}  # large, so installed once for all environments that ask for the same
 
@@ -33,14 +33,6 @@ except ModuleNotFoundError:
 """
 
 
-class InstallFailed(BookError):
-    """One example's requirements could not be installed. The others may still run."""
-
-
-def name_of(line: str) -> str:
-    return canonicalize_name(Requirement(line).name)
-
-
 def is_installed(line: str) -> bool:
     requirement = Requirement(line)
     try:
@@ -50,13 +42,12 @@ def is_installed(line: str) -> bool:
     return not requirement.extras and requirement.specifier.contains(version, prereleases=True)
 
 
-def python_for(book: Book, example: Example, device: str) -> Path:
+def python_for(book: Book, example: Example, device: str, pinned: bool = False) -> Path:
     """This Python if it has what the example needs, or else a cached virtual environment."""
-    requirements, script = (
-        sorted(example.manifest.requirements_on(device)),
-        example.manifest.install,
-    )
-    if all(map(is_installed, requirements)) and not script:
+    device = "cuda" if device == "cuda" else "cpu"  # the simulated device needs no other build
+    requirements = sorted(example.manifest.requirements_on(device))
+    script, pins = example.manifest.install, pins_for(book, requirements) if pinned else []
+    if all(map(is_installed, requirements + pins)) and not script:
         return Path(sys.executable)
     base, shared = None, [line for line in requirements if name_of(line) in SHARED]
     if "torch" in map(name_of, shared) and (shared != requirements or script):
@@ -74,27 +65,23 @@ def environment(
 ) -> Path:
     """Examples that ask for the same get the same folder. A failed install leaves none."""
     constraints = book.root / "constraints.txt"
-    lines = constraints.read_text().splitlines() if device == "cpu" else []  # the CPU versions
-    names = set(map(name_of, requirements))
-    pins = [line for line in lines if canonicalize_name(line.partition("==")[0]) in names]
     recipe = script and sources(book, example)[script]
-    facts = repr((requirements, pins, recipe, device, sys.version))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardbook"
-    cache.mkdir(parents=True, exist_ok=True)
-    folder = cache / hashlib.sha256(facts.encode()).hexdigest()[:12]
+    facts = repr((requirements, pins_for(book, requirements), recipe, device, sys.version))
+    folder = cache_folder() / hashlib.sha256(facts.encode()).hexdigest()[:12]
     python = folder / "bin/python"
 
     def call(*command: str | Path, cwd: Path | None = None) -> None:
         variables = {**os.environ, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
-        if lines:
-            variables["PIP_CONSTRAINT"] = constraints.as_uri()  # so that install scripts obey too
+        variables["PIP_CONSTRAINT"] = constraints.as_uri()  # so that install scripts obey too
         result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
         if result.returncode:
             cause = (result.stdout[-1000:] + result.stderr[-2000:]).strip()
-            raise InstallFailed(f"{example.name}: could not install its requirements\n{cause}")
+            last = cause.rpartition("\n")[2]
+            raise CouldNotRun(
+                f"{example.name}: could not install its requirements: {last}\n{cause}"
+            )
 
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # another run may be making the same one
+    with locked(folder):
         if (folder / "complete").exists():
             return folder
         print(f"  installing {', '.join(requirements)} in {folder}", flush=True)

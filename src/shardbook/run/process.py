@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import threading
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,8 +20,9 @@ def supervise(
     log: Path,
     seconds: float,
     environment: Mapping[str, str] | None = None,
+    stop: threading.Event | None = None,
 ) -> int | None:
-    """Append the command's output to `log`. Return its status, or None if time ran out."""
+    """Append the command's output to `log`. Return its status, or None if it was ended."""
     mark = uuid.uuid4().hex
     with log.open("ab") as output:
         process = subprocess.Popen(
@@ -32,8 +35,10 @@ def supervise(
             start_new_session=True,  # Ctrl-C reaches us alone, and the log keeps the ranks' lines
         )
     try:
-        return process.wait(seconds)
-    except subprocess.TimeoutExpired:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not (stop and stop.is_set()):
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(0.2)
         return None
     finally:
         process.kill()

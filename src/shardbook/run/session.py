@@ -1,40 +1,25 @@
 """`shardbook run`: go through the examples, show progress, and sum up."""
 
 import tempfile
+import textwrap
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from shardbook.book import Book
-from shardbook.errors import BookError
+from shardbook.errors import BookError, CouldNotRun
 from shardbook.job import plan_job
 from shardbook.manifest import Example
 from shardbook.pack import repack, unpack
-from shardbook.records import load_records, record_name, save_record, status
+from shardbook.records import record_name, save_record
 from shardbook.render import counted
 from shardbook.run import environments
 from shardbook.run.attempt import Settings, attempt, prepare, read_lines
+from shardbook.run.gpus import Gpus
+from shardbook.run.judging import fitted, other_figures, outcome_of, require_its_packages
 from shardbook.run.junit import FAILED, NOT_RUN, PASSED, Outcome, write_report
-from shardbook.run.output import last_words
 from shardbook.run.slurm import require_slurm
-
-
-def without_a_current_record(book: Book, examples: list[Example], where: Settings) -> list[Example]:
-    name = record_name(where.launcher, where.device)
-    return [e for e in examples if status(book, e, load_records(book, e).get(name)) != "passed"]
-
-
-def able_to_use(device: str, examples: list[Example]) -> list[Example]:
-    """Some examples never use a GPU. A run on GPUs leaves them out, and says so."""
-    without = [example.name for example in examples if not example.manifest.gpus]
-    if device == "cpu" or not without:
-        return examples
-    if len(without) == len(examples):
-        raise BookError(f"{', '.join(without)}: no GPU is used here; pass --device cpu")
-    print(f"left out, as they use no GPU (run them with --device cpu): {', '.join(without)}")
-    return [example for example in examples if example.manifest.gpus]
 
 
 def print_plan(book: Book, examples: list[Example], settings: Settings) -> None:
@@ -64,35 +49,10 @@ def prepare_all(book: Book, examples: list[Example], settings: Settings, *, inst
             settings = replace(settings, python=python)
         with tempfile.TemporaryDirectory() as work:
             folder, log = unpack(book, example, Path(work)), Path(work, "log")
-            if failure := prepare(example, settings, folder, log):
+            # A download needs no device.
+            if failure := prepare(example, replace(settings, device="cpu"), folder, log):
                 raise BookError("\n".join([f"{example.name}: {failure}", *read_lines(log)[-20:]]))
     print(f"{counted(len(examples), 'example')} prepared")
-
-
-def run_one(
-    book: Book, example: Example, settings: Settings, record: bool, gpus_of: Callable[[Path], int]
-) -> Outcome:
-    manifest, shortage = example.manifest, None
-    if settings.launcher == "slurm":
-        if reason := plan_job(manifest, book.profile).too_large:
-            return Outcome(NOT_RUN, f"too large for this cluster: {reason}")
-    elif settings.device == "cuda" and (gpus := gpus_of(settings.python)) < manifest.gpus:
-        shortage = (
-            f"needs {counted(manifest.gpus, 'GPU')}, and there {'are' if gpus > 1 else 'is'} {gpus}"
-        )
-        if not manifest.runs_on_one_gpu or manifest.gpus_per_rank > 1:
-            return Outcome(NOT_RUN, shortage)
-        settings = replace(settings, stand_in=True)
-
-    result = attempt(book, example, settings)
-    if record:
-        save_record(book, example, result)
-    if not result.passed:
-        print(*(f"    {line}" for line in last_words(result.output)), sep="\n")
-        return Outcome(FAILED, result.verdict, result.seconds, "\n".join(last_words(result.output)))
-    if shortage:
-        return Outcome(NOT_RUN, f"{shortage}; as one rank on one GPU, {result.verdict}")
-    return Outcome(PASSED, f"{result.verdict} ({result.seconds:.0f} s)", result.seconds)
 
 
 def run_all(
@@ -102,33 +62,59 @@ def run_all(
     *,
     record: bool,
     install: bool,
+    same_figures: bool = False,
     junit: Path | None = None,
 ) -> int:
     """Return the exit status: 0 if all passed, 1 if one failed, 3 if some could not run here."""
     if settings.launcher == "slurm":
         require_slurm()
-    if record and not book.cluster:
+    for_the_book = record and not book.cluster
+    if for_the_book:
         book.require_checkout("--record without --cluster")
         for example in examples:
             repack(book, example)
+    gpus = Gpus(book)
 
-    gpus_of = cache(environments.count_gpus)
+    def run_one(example: Example) -> Outcome:
+        python = settings.python
+        if install:  # the book's fingerprints name the pins, so its records are made with them
+            python = environments.python_for(book, example, settings.device, pinned=for_the_book)
+        run = attempt(book, example, fitted(book, example, replace(settings, python=python), gpus))
+        if not install:
+            require_its_packages(book, example, settings, run)
+        if (same_figures or not record) and (failure := other_figures(book, example, run)):
+            return failure
+        if record:
+            save_record(book, example, run)
+        return outcome_of(example, run)
+
     outcomes: dict[str, Outcome] = {}
     for number, example in enumerate(examples, start=1):
         print(f"[{number}/{len(examples)}] {example.name}", flush=True)
         try:
-            if install:
-                python = environments.python_for(book, example, settings.device)
-                settings = replace(settings, python=python)
-            outcome = run_one(book, example, settings, record, gpus_of)
-        except environments.InstallFailed as error:
-            print(error)
-            outcome = Outcome(FAILED, "its requirements could not be installed", 0, str(error))
+            outcome = run_one(example)
+        except CouldNotRun as error:
+            outcome = could_not_run(error)
         outcomes[example.name] = outcome
-        print(f"  {outcome.state}: {outcome.detail}", flush=True)
+        print_outcome(outcome)
 
     if junit:
         write_report(junit, record_name(settings.launcher, settings.device), outcomes)
+    return sum_up(outcomes)
+
+
+def could_not_run(error: CouldNotRun) -> Outcome:
+    reason, _, output = str(error).partition("\n")
+    return Outcome(NOT_RUN, f"could not run here: {reason}", 0, output)
+
+
+def print_outcome(outcome: Outcome) -> None:
+    if outcome.output:
+        print(textwrap.indent(outcome.output, "    "))
+    print(f"  {outcome.state}: {outcome.detail}", flush=True)
+
+
+def sum_up(outcomes: Mapping[str, Outcome]) -> int:
     states = Counter(outcome.state for outcome in outcomes.values())
     print()
     for name, outcome in outcomes.items():

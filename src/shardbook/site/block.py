@@ -9,26 +9,33 @@ from shardbook.job import plan_job
 from shardbook.manifest import Example
 from shardbook.pack import contents, pack
 from shardbook.records import Record, is_current, load_records
-from shardbook.render import commands, counted, render, scratch_word
+from shardbook.render import commands, counted, render, scratch_word, shared_by
 from shardbook.site.listings import fence, unsearched
+
+
+def devices_of(record: Record) -> str:
+    alone = " as one rank only" * record.stand_in
+    if record.device == "cpu":
+        return "CPU"
+    if record.device == "sim":
+        return shared_by("sim", record.ranks) if record.shared else f"a simulated device{alone}"
+    if record.shared:
+        return record.hardware  # which says so
+    gpus = "one GPU" if record.stand_in else counted(record.gpus, "GPU") if record.gpus else "GPU"
+    return f"{gpus}{alone}, {record.hardware}"
 
 
 def place(record: Record, cluster: str | None = None) -> str:
     """As in "CPU (gloo, 2 ranks, torch 2.13.0)" or "Slurm, 2 nodes, CPU (...)"."""
-    hardware = "CPU" if record.device == "cpu" else f"GPU, {record.hardware}"
-    if record.stand_in:
-        hardware = f"one GPU as one rank only, {record.hardware}"
+    hardware = devices_of(record)
     if record.launcher == "slurm":
         hardware = f"Slurm, {counted(record.nodes, 'node')}, {hardware}"
     if cluster:
         hardware = f"{cluster}: {hardware}"
     versions = [f"{k} {v.partition('+')[0]}" for k, v in record.versions.items() if k != "python"]
     alone = record.ranks == 1 and not record.backend
-    ranks = (
-        ["one process"]
-        if alone
-        else [*filter(None, [record.backend]), counted(record.ranks, "rank")]
-    )
+    backend = [record.backend] if record.backend and record.device != "sim" else []
+    ranks = ["one process"] if alone else [*backend, counted(record.ranks, "rank")]
     return f"{hardware} ({', '.join(ranks + versions)})" if record.passed else hardware
 
 
@@ -44,12 +51,14 @@ def status_lines(book: Book, example: Example, verdicts: bool = True) -> list[tu
             if not record.passed:
                 when = f"on {record.date}" + ", in an earlier version" * (not current)
                 lines.append(("failed", f"Failed on {where} {when}: {record.verdict}"))
+            elif current and record.device == "sim":
+                lines.append(("passed", f"Rehearsed on {where}"))
             elif current:
                 lines.append(("passed", f"Verified on {where}" + f": {record.verdict}" * verdicts))
             else:
                 lines.append(("open", f"Passed on an earlier version, {record.date}, on {where}"))
             tried_gpus |= record.device == "cuda"
-            on_gpus |= record.device == "cuda" and not record.stand_in
+            on_gpus |= record.device == "cuda" and not (record.stand_in or record.shared)
     if example.manifest.cpu_caveat and not on_gpus:
         lines.append(("open", example.manifest.cpu_caveat))
     if example.manifest.gpus and not on_gpus:
@@ -62,7 +71,7 @@ def needs(book: Book, example: Example, record: Record) -> str:
     job = plan_job(example.manifest, book.profile)
     gpus, cores = counted(job.nodes * job.gpus, "GPU"), counted(job.nodes * job.cores, "core")
     nodes = f"{job.nodes} nodes of " * (job.nodes > 1)
-    seconds = max(5, 5 * round(record.seconds / 5))
+    seconds = max(5, 5 * round((record.seconds or 0) / 5))
     text = (
         f"Needs {gpus} and {cores} on {nodes}a cluster, or any 2-core laptop (about {seconds} s)."
     )

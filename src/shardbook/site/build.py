@@ -22,10 +22,11 @@ def mkdocs(book: Book, *arguments: str) -> tuple[list[str], dict[str, str]]:
     }
 
 
-def build_site(book: Book, out: Path) -> None:
+def build_site(book: Book, out: Path, release: bool = False) -> None:
     # MkDocs empties the folder that it builds in, so it never gets to see the user's.
     with tempfile.TemporaryDirectory() as built:
         command, environment = mkdocs(book, "build", "--strict", "--site-dir", built)
+        environment["SHARDBOOK_RELEASE"] = str(release).lower()
         if subprocess.run(command, env=environment).returncode:
             raise BookError(f"the site did not build; {out} is unchanged")
         install_site(Path(built), out)

@@ -47,10 +47,11 @@ class Page:
         record = load_records(self.generic, example).get(where)
         if record is None or not record.passed:
             raise BookError(f"{name} has no passed {where} record; run `{mend(name, where)}`")
-        # The plugin reports stale local records, once each.
-        if where != "cpu" and not is_current(self.generic, example, record):
-            raise BookError(f"the {where} record of {name} is stale; run `{mend(name, where)}`")
         return record
+
+    def output_title(self, name: str, record: Record) -> str:
+        stale = not is_current(self.generic, self.book.example(name), record)
+        return f"Output of {'an earlier version of ' * stale}{name} on {place(record)}"
 
     def source(self, path: str) -> str:
         """Read "ddp/train.py" from that example's zip, or "common/model.py" or "/FILE"."""
@@ -120,7 +121,7 @@ class Page:
         record = self.record(name, where)
         if not (lines := [line for line in record.output if re.search(match, line)]):
             raise BookError(f"no line of the output of {name} matches {match!r}")
-        return fence("\n".join(lines), title=f"Output of {name} on {place(record)}")
+        return fence("\n".join(lines), title=self.output_title(name, record))
 
     def figures(self, name: str, where: str = "cpu") -> dict[str, Any]:
         return self.record(name, where).figures
@@ -150,7 +151,7 @@ class Page:
         record = self.record(name)
         if not (lines := [line for line in lines_of(record, run) if re.search(match, line)]):
             raise BookError(f"{name} printed no line for {run!r} that matches {match!r}")
-        return fence("\n".join(lines), title=f"Output of {name} on {place(record)}", wrap=True)
+        return fence("\n".join(lines), title=self.output_title(name, record), wrap=True)
 
     def fault(self, path: str, name: str) -> Fault:
         return fault_in_example(name, path, self.source(path), self.record(path.partition("/")[0]))

@@ -1,4 +1,4 @@
-"""The MkDocs plugin: publish the zips, and refuse to build on stale zips or records."""
+"""The MkDocs plugin: publish the zips, and refuse a release with stale zips or CPU records."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,7 @@ EXTENSION = "shardbook.site.extension"
 
 class Options(Config):
     cluster = config_options.Type(str, default="")
+    release = config_options.Type(bool, default=False)
 
 
 class BookPlugin(BasePlugin[Options]):
@@ -42,18 +43,19 @@ class BookPlugin(BasePlugin[Options]):
 
     def on_files(self, files: Files, config: MkDocsConfig) -> Files:
         generic = replace(self.book, cluster=None)
+        report = log.warning if self.config.release else log.info  # a warning stops the build
         try:
             for example in self.book.examples.values():
                 for problem in problems(generic, example):
-                    log.warning(problem)
+                    report(problem)
                 if not is_packed(generic, example):
-                    log.warning(f"misc/{example.zip_name} is out of date; run `shardbook zip`")
+                    report(f"misc/{example.zip_name} is out of date; run `shardbook zip`")
                 content = pack(self.book, example)
                 files.append(File.generated(config, f"misc/{example.zip_name}", content=content))
         except BookError as error:
             raise PluginError(str(error)) from None
         for path in stray_zips(self.book):
-            log.warning(f"misc/{path.name} has no example; run `shardbook zip`")
+            report(f"misc/{path.name} has no example; run `shardbook zip`")
         return files
 
     def on_page_markdown(self, markdown: str, page: Page, config: MkDocsConfig, **_: Any) -> str:

@@ -1,0 +1,58 @@
+"""Run one example where it fits, and decide: passed, failed, or not run."""
+
+import re
+from dataclasses import replace
+
+from shardbook.book import Book
+from shardbook.errors import CouldNotRun
+from shardbook.job import plan_job
+from shardbook.manifest import Example
+from shardbook.pins import name_of, pins_for
+from shardbook.records import Record, differences_from_stored, mend
+from shardbook.render import shared_by
+from shardbook.run.attempt import Settings
+from shardbook.run.gpus import Gpus
+from shardbook.run.junit import FAILED, NOT_RUN, PASSED, Outcome
+from shardbook.run.output import last_words
+
+MOST_DIFFERENCES = 20  # to print
+
+
+def fitted(book: Book, example: Example, settings: Settings, gpus: Gpus) -> Settings:
+    if settings.launcher == "slurm":
+        if reason := plan_job(example.manifest, book.profile).too_large:
+            raise CouldNotRun(f"too large for this cluster: {reason}")
+        return settings
+    if settings.device == "sim" and not settings.simulated_devices:
+        settings = replace(settings, simulated_devices=example.manifest.devices)
+    return settings if settings.device == "cpu" else gpus.fit(example.manifest, settings)
+
+
+def require_its_packages(book: Book, example: Example, settings: Settings, run: Record) -> None:
+    """A given Python may lack a framework. Any other missing module is the example's own fault."""
+    requirements = example.manifest.requirements_on(settings.device)
+    packages = {*map(name_of, requirements + pins_for(book, requirements))}
+    for module in re.findall(r"No module named '(\w+)'", "\n".join(run.output)):
+        if not run.passed and name_of(module) in {*packages, example.manifest.framework.lower()}:
+            raise CouldNotRun(f"{settings.python} says: No module named '{module}'")
+
+
+def other_figures(book: Book, example: Example, run: Record) -> Outcome | None:
+    """The failure of a run that passed its check, but not with the figures that the pages show."""
+    if not (found := differences_from_stored(book, example, run)):
+        return None
+    detail = f"its figures differ from the record's: {found[0]}"
+    advice = f"If the new figures are right, run `{mend(example.name, run.name)}`."
+    return Outcome(FAILED, detail, run.seconds or 0, "\n".join([*found[:MOST_DIFFERENCES], advice]))
+
+
+def outcome_of(example: Example, run: Record) -> Outcome:
+    seconds = run.seconds or 0
+    if not run.passed:
+        return Outcome(FAILED, run.verdict, seconds, "\n".join(last_words(run.output)))
+    if run.stand_in:
+        needs = f"needs {example.manifest.devices} GPUs"
+        return Outcome(NOT_RUN, f"{needs}; as one rank on one, {run.verdict}", seconds)
+    if run.shared:
+        return Outcome(PASSED, f"on {shared_by(run.device, run.ranks)}, {run.verdict}", seconds)
+    return Outcome(PASSED, f"{run.verdict} ({seconds:.0f} s)", seconds)
