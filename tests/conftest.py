@@ -13,6 +13,8 @@ for variable in (
     "CI_PAGES_URL",
     "CI_PROJECT_URL",
     "DEVICE",
+    "MAKEFLAGS",
+    "NAMES",
     "CI_MERGE_REQUEST_DIFF_BASE_SHA",
 ):
     os.environ.pop(variable, None)

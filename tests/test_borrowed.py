@@ -58,7 +58,7 @@ def test_ranks_share_the_device_and_the_records_come_home_without_timings(scratc
     result = make_gpu(scratch, "DEVICE=sim", "NAMES=wide needy ddp")
     assert result.returncode == 0, result.stdout
     assert "passed: on one simulated device shared by 2 ranks, gradients match" in result.stdout
-    assert "wide: not run: could not run here: it needs 4 GPUs, and has 1" in result.stdout
+    assert "wide: not run: needs 4 GPUs, and there is 1" in result.stdout
     assert "needy: not run: could not run here:" in result.stdout
     assert snapshot(scratch.root / "examples") == before
     assert "[rank 1] running on sim:0\n" in archived(scratch)["ddp.log"]

@@ -76,14 +76,15 @@ def test_a_gpu_failure_blocks_publishing(scratch, python_with_gpus):
 
 
 @pytest.mark.parametrize(
-    ("manifest", "requirements"), [("gpus_per_rank = 4", "[]"), ("", '["absent"]')]
+    ("manifest", "requirements", "reason"),
+    [("gpus_per_rank = 4", "[]", "needs 8 GPUs"), ("", '["absent"]', "could not run here")],
 )
 def test_what_could_not_run_here_does_not_block_publishing(
-    scratch, python_with_gpus, manifest, requirements
+    scratch, python_with_gpus, manifest, requirements, reason
 ):
     scratch.add("pair", manifest, check="import absent", requirements=requirements)
     result = run_last_command(GPU, scratch.root, GPU_PYTHON=python_with_gpus)
-    assert "pair: not run: could not run here: " in result.stdout
+    assert f"pair: not run: {reason}" in result.stdout
     assert result.returncode in GPU["allow_failure"]["exit_codes"]
 
 

@@ -153,7 +153,7 @@ def run_on_one_gpu(scratch, monkeypatch):
 def test_too_few_gpus_is_not_run_and_never_passed(scratch, monkeypatch, capsys, manifest, records):
     folder = scratch.add("pair", 'framework = "Lightning"', manifest)
     assert run_on_one_gpu(scratch, monkeypatch) == 3
-    assert re.search("pair: not run: .*needs 2 GPUs", capsys.readouterr().out)
+    assert "pair: not run: needs 2 GPUs, and there is 1" in capsys.readouterr().out
     assert [path.name for path in folder.glob("runs/*")] == records
 
 

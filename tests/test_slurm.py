@@ -155,7 +155,7 @@ def test_a_dry_run_lists_jobs_and_gpu_hours_and_too_large_is_not_run(tmp_path):
     assert result.stdout.endswith("2 jobs, at most 1.00 GPU-hours; nothing was submitted\n")
     result = shardbook("sandbox", "shardbook", "run", "layer_split", *cluster, cwd=tmp_path)
     assert result.returncode == 3
-    assert "not run: could not run here: too large for this cluster" in result.stdout
+    assert "not run: too large for this cluster" in result.stdout
 
 
 @pytest.mark.parametrize("name", slurm_trials.TRIALS)

@@ -35,6 +35,7 @@ class Settings:
     stand_in: bool = False  # one rank on one GPU
     time_limit: float | None = None  # in seconds; the manifest's `minutes` otherwise
     shared: bool = False  # all ranks on one GPU
+    shortage: str = ""  # why it is one rank
     simulated_devices: int = 0  # as many as the example takes, unless this is set
     stop: threading.Event | None = None  # lets another thread end the run
 

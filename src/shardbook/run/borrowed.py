@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shardbook.book import Book
-from shardbook.errors import CouldNotRun
+from shardbook.errors import CouldNotRun, NotInstalled
 from shardbook.manifest import Example
 from shardbook.pack import repack
 from shardbook.records import Record, load_records, record_name, status, untimed
@@ -90,15 +90,15 @@ def run_slot(
         try:
             if stop.is_set():
                 return LEFT, None, False
-            run = attempt(book, example, fitted(book, example, settings, gpus))
+            run = attempt(book, example, fit := fitted(book, example, settings, gpus))
             if stop.is_set() and not run.passed:
                 return LEFT, run, False
             require_its_packages(book, example, settings, run)
             if run.verdict == f"{example.manifest.prepare} failed":
-                raise CouldNotRun(f"{run.verdict}; it needs the network, or a filled cache")
+                raise NotInstalled(f"{run.verdict}; it needs the network, or a filled cache")
         except CouldNotRun as error:
             return LEFT if stop.is_set() else could_not_run(error), run, False
-        return other_figures(book, example, run) or outcome_of(example, run), run, True
+        return other_figures(book, example, run) or outcome_of(run, fit), run, True
 
     alarm = threading.Timer(deadline - CLEAN_UP_SECONDS - time.time(), stop.set)
     alarm.start()

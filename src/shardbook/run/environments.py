@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from shardbook.book import Book
-from shardbook.errors import BookError, CouldNotRun
+from shardbook.errors import BookError, NotInstalled
 from shardbook.files import cache_folder, locked
 from shardbook.manifest import Example
 from shardbook.pack import sources, unpack
@@ -77,7 +77,7 @@ def environment(
         if result.returncode:
             cause = (result.stdout[-1000:] + result.stderr[-2000:]).strip()
             last = cause.rpartition("\n")[2]
-            raise CouldNotRun(
+            raise NotInstalled(
                 f"{example.name}: could not install its requirements: {last}\n{cause}"
             )
 

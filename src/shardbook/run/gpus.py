@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shardbook.book import Book
-from shardbook.errors import BookError, CouldNotRun
+from shardbook.errors import BookError, CouldNotRun, NotInstalled
 from shardbook.manifest import Manifest
-from shardbook.render import counted
 from shardbook.run import environments
 from shardbook.run.attempt import Settings, read_lines, reader_environment
 from shardbook.run.process import supervise
@@ -67,7 +66,7 @@ class Gpus:
                 if not self.counts:
                     raise
                 # Another Python has seen a GPU, so this framework is not installed for it.
-                raise CouldNotRun(str(error)) from None
+                raise NotInstalled(str(error)) from None
         return self.counts[settings.python]
 
     def can_be_shared(self, settings: Settings) -> bool:
@@ -83,6 +82,9 @@ class Gpus:
             return settings
         if manifest.can_share_a_gpu and self.can_be_shared(settings):
             return replace(settings, shared=True)
+        shortage = (
+            f"needs {manifest.devices} GPUs, and there {'are' if count > 1 else 'is'} {count}"
+        )
         if manifest.runs_on_one_gpu and manifest.gpus_per_rank == 1:
-            return replace(settings, stand_in=True)
-        raise CouldNotRun(f"it needs {counted(manifest.devices, 'GPU')}, and has {count}")
+            return replace(settings, stand_in=True, shortage=shortage)
+        raise CouldNotRun(shortage)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from shardbook.book import Book
-from shardbook.errors import CouldNotRun
+from shardbook.errors import CouldNotRun, NotInstalled
 from shardbook.job import plan_job
 from shardbook.manifest import Example
 from shardbook.pins import name_of, pins_for
@@ -34,7 +34,7 @@ def require_its_packages(book: Book, example: Example, settings: Settings, run: 
     packages = {*map(name_of, requirements + pins_for(book, requirements))}
     for module in re.findall(r"No module named '(\w+)'", "\n".join(run.output)):
         if not run.passed and name_of(module) in {*packages, example.manifest.framework.lower()}:
-            raise CouldNotRun(f"{settings.python} says: No module named '{module}'")
+            raise NotInstalled(f"{settings.python} says: No module named '{module}'")
 
 
 def other_figures(book: Book, example: Example, run: Record) -> Outcome | None:
@@ -46,13 +46,13 @@ def other_figures(book: Book, example: Example, run: Record) -> Outcome | None:
     return Outcome(FAILED, detail, run.seconds or 0, "\n".join([*found[:MOST_DIFFERENCES], advice]))
 
 
-def outcome_of(example: Example, run: Record) -> Outcome:
+def outcome_of(run: Record, settings: Settings) -> Outcome:
     seconds = run.seconds or 0
     if not run.passed:
         return Outcome(FAILED, run.verdict, seconds, "\n".join(last_words(run.output)))
     if run.stand_in:
-        needs = f"needs {example.manifest.devices} GPUs"
-        return Outcome(NOT_RUN, f"{needs}; as one rank on one, {run.verdict}", seconds)
+        alone = f"as one rank on one {'GPU' if run.device == 'cuda' else 'simulated device'}"
+        return Outcome(NOT_RUN, f"{settings.shortage}; {alone}, {run.verdict}", seconds)
     if run.shared:
         return Outcome(PASSED, f"on {shared_by(run.device, run.ranks)}, {run.verdict}", seconds)
     return Outcome(PASSED, f"{run.verdict} ({seconds:.0f} s)", seconds)

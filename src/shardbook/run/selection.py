@@ -8,6 +8,8 @@ from shardbook.manifest import Example, Manifest
 from shardbook.records import load_records, record_name, status
 from shardbook.run.attempt import Settings
 
+NO_GPU = "no GPU is used here; pass --device cpu"
+
 
 def without_a_current_record(book: Book, examples: list[Example], where: Settings) -> list[Example]:
     name = record_name(where.launcher, where.device)
@@ -19,7 +21,7 @@ def why_not(manifest: Manifest, settings: Settings) -> str | None:
     if settings.device == "cpu":
         return None
     if not (manifest.gpus if settings.launcher == "slurm" else manifest.devices):
-        return "no GPU is used here; pass --device cpu"
+        return NO_GPU
     if settings.device == "sim" and manifest.framework != "PyTorch":
         return "the simulated device serves plain PyTorch only"
     return manifest.cannot_simulate if settings.device == "sim" else None
@@ -31,9 +33,11 @@ def able_to_run(examples: list[Example], settings: Settings) -> list[Example]:
     for example in examples:
         names[why_not(example.manifest, settings)].append(example.name)
     able = names.pop(None, [])
-    reasons = [f"{', '.join(left_out)}: {reason}" for reason, left_out in names.items()]
-    if reasons and not able:
-        raise BookError("\n".join(reasons))
-    for reason in reasons:
-        print(f"left out {reason}")
+    left_out = {reason: ", ".join(those) for reason, those in names.items()}
+    if left_out and not able:
+        raise BookError("\n".join(f"{those}: {reason}" for reason, those in left_out.items()))
+    if those := left_out.pop(NO_GPU, None):
+        print(f"left out, as they use no GPU (run them with --device cpu): {those}")
+    for reason, those in left_out.items():
+        print(f"left out {those}: {reason}")
     return [example for example in examples if example.name in able]

@@ -79,14 +79,15 @@ def run_all(
         python = settings.python
         if install:  # the book's fingerprints name the pins, so its records are made with them
             python = environments.python_for(book, example, settings.device, pinned=for_the_book)
-        run = attempt(book, example, fitted(book, example, replace(settings, python=python), gpus))
+        fit = fitted(book, example, replace(settings, python=python), gpus)
+        run = attempt(book, example, fit)
         if not install:
             require_its_packages(book, example, settings, run)
         if (same_figures or not record) and (failure := other_figures(book, example, run)):
             return failure
         if record:
             save_record(book, example, run)
-        return outcome_of(example, run)
+        return outcome_of(run, fit)
 
     outcomes: dict[str, Outcome] = {}
     for number, example in enumerate(examples, start=1):
@@ -105,7 +106,7 @@ def run_all(
 
 def could_not_run(error: CouldNotRun) -> Outcome:
     reason, _, output = str(error).partition("\n")
-    return Outcome(NOT_RUN, f"could not run here: {reason}", 0, output)
+    return Outcome(NOT_RUN, reason, 0, output)
 
 
 def print_outcome(outcome: Outcome) -> None:
