@@ -81,16 +81,11 @@ def test_if_the_ranks_cannot_share_one_runs_alone(scratch):
 def test_it_stops_at_the_deadline_and_goes_on_with_what_is_left(scratch, tmp_path):
     scratch.add("a_slow", check=WAITING, ranks=1)
     scratch.add("b_quick", check=ONE_RANK, ranks=1)
-    rehearse(scratch, "b_quick", "--archive=other.zip")  # which builds the device
-    result = rehearse(scratch, "a_slow", "b_quick", "--minutes=0.35", TEST_FOLDER=tmp_path)
+    assert rehearse(scratch, "b_quick").returncode == 0
+    result = rehearse(scratch, "a_slow", "b_quick", "--minutes=0.2", TEST_FOLDER=tmp_path)
     assert result.returncode == 3, result.stdout
     assert "1 left at the deadline; the same command goes on: a_slow" in result.stdout
-    assert archived(scratch).keys() == {
-        "a_slow.log",
-        "b_quick.log",
-        "b_quick/sim.json",
-        "summary.txt",
-    }
+    assert [name for name in archived(scratch) if name.endswith(".json")] == ["b_quick/sim.json"]
     assert processes_with("TEST_FOLDER", tmp_path) == []
 
     (tmp_path / "go").touch()

@@ -4,12 +4,11 @@ import os
 import shutil
 import signal
 import sys
-from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
+import time
+from argparse import REMAINDER, SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
-
-import psutil
 
 from shardbook.book import Book
 from shardbook.errors import BookError
@@ -72,7 +71,7 @@ def gpu(book: Book, options: Namespace) -> int:
     # The rehearsal has one simulated device, so that the ranks share it.
     settings = Settings(device=options.device, simulated_devices=1)
     examples = [book.example(name) for name in dict.fromkeys(options.names or book.examples)]
-    deadline = psutil.Process().create_time() + 60 * options.minutes  # `make gpu` installs first
+    deadline = time.time() + 60 * options.minutes - options.spent
     examples = able_to_run(examples, settings)
     return run_slot(book, examples, settings, options.archive, deadline, options.jobs)
 
@@ -192,6 +191,7 @@ def parser() -> ArgumentParser:
     command.add_argument("names", nargs="*", metavar="NAME", help="default: all examples")
     command.add_argument("--device", choices=["cuda", "sim"], default="cuda", help="sim rehearses")
     command.add_argument("--minutes", type=duration, default=9, help="until the deadline (9)")
+    command.add_argument("--spent", type=int, default=0, help=SUPPRESS)  # by gpu.sh, in seconds
     jobs = max(2, (os.cpu_count() or 1) // 4)
     command.add_argument("--jobs", type=count, default=jobs, help=f"examples at a time ({jobs})")
     command.add_argument("--archive", type=Path, default=Path("gpu-runs.zip"), metavar="FILE")

@@ -36,13 +36,14 @@ def clock(device: torch.device) -> float:
     return time.perf_counter()
 
 
-def best_flops(device: torch.device) -> float:
-    side = 8192 if device.type == "cuda" else 512
+def best_flops(device: torch.device, side: int = 512) -> float:
     matrix, seconds = torch.rand(side, side, device=device), []
     for _ in range(20):
         start = clock(device)
         torch.mm(matrix, matrix)
         seconds.append(clock(device) - start)
+    if device.type == "cuda" and min(seconds) < 0.005:  # too small a product to keep it busy
+        return best_flops(device, 2 * side)
     return 2 * side**3 / min(seconds)
 
 
