@@ -15,7 +15,7 @@ from shardbook.records import Record, load_records, record_name, status, untimed
 from shardbook.run.archive import SUMMARY, read_archive, records_in, write_archive
 from shardbook.run.attempt import Settings, attempt
 from shardbook.run.gpus import Gpus
-from shardbook.run.judging import fitted, other_figures, outcome_of, require_its_packages
+from shardbook.run.judging import fitted, outcome_of, require_its_packages
 from shardbook.run.junit import NOT_RUN, Outcome
 from shardbook.run.session import could_not_run, print_outcome, sum_up
 
@@ -98,7 +98,7 @@ def run_slot(
                 raise NotInstalled(f"{run.verdict}; it needs the network, or a filled cache")
         except CouldNotRun as error:
             return LEFT if stop.is_set() else could_not_run(error), run, False
-        return other_figures(book, example, run) or outcome_of(run, fit), run, True
+        return outcome_of(run, fit), run, True
 
     alarm = threading.Timer(deadline - CLEAN_UP_SECONDS - time.time(), stop.set)
     alarm.start()

@@ -73,6 +73,7 @@ def environment(
     def call(*command: str | Path, cwd: Path | None = None) -> None:
         variables = {**os.environ, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
         variables["PIP_CONSTRAINT"] = constraints.as_uri()  # so that install scripts obey too
+        variables["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"  # so that the last line is the cause
         result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
         if result.returncode:
             cause = (result.stdout[-1000:] + result.stderr[-2000:]).strip()
