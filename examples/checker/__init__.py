@@ -1,0 +1,7 @@
+"""Does a distributed script train what one process trains? From Shardbook (MIT licence).
+
+    record/ (in each process) -> dumps -> compare -> diagnose -> verdict
+
+`checking.check` runs all of it. Only record/ imports torch. Imports are relative, because a watched
+script may have a module of its own that is called `checker`.
+"""

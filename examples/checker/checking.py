@@ -1,0 +1,148 @@
+"""The whole check: record the ranks, record one process that follows them, and judge."""
+
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .causes import Finding
+from .compare import Comparison, few
+from .diagnose import Diagnosis
+from .dumps import CannotCompare
+from .launch import Command, Run, record
+from .plan import Plan
+from .verdict import Verdict, different, same
+
+
+@dataclass(frozen=True)
+class Options:
+    steps: int | None = None
+    budget: float = 10
+    time_limit: float = 120
+    bound: float | None = None
+    keep: float = 128  # MB
+
+
+def check(alone: Command, distributed: Command, options: Options | None = None) -> Verdict:
+    options = options or Options()
+    with tempfile.TemporaryDirectory(prefix="check-training-") as name, np.errstate(all="ignore"):
+        try:
+            return judge(*record_both(alone, distributed, Path(name), options), options.bound)
+        except CannotCompare as reason:
+            return Verdict("NOT CHECKED", str(reason))
+
+
+def record_both(
+    alone: Command, distributed: Command, folder: Path, options: Options
+) -> tuple[Run, Run]:
+    def run(command: Command, label: str, follow: Run | None, steps: int | None) -> Run:
+        deadline = None if options.steps else time.time() + options.time_limit
+        plan = Plan(
+            str(folder / ("alone" if follow else "ranks")), follow and str(follow.folder), steps,
+            options.budget, deadline, int(options.keep * 1e6),
+        )  # fmt: skip
+        result = record(command, label, plan, options.time_limit)
+        require_steps(result)
+        return result
+
+    ranks = run(distributed, "the second command", None, options.steps)
+    if len(ranks.processes) == 1:
+        raise CannotCompare(
+            ranks.trouble or "the second command started one process: nothing is distributed."
+        )
+    # If the ranks came to an end, one step more shows whether the one process does too.
+    have_ended = all(process.ended for process in ranks.processes) and not ranks.trouble
+    one = run(alone, "the first command", ranks, ranks.steps + have_ended)
+    if len(one.processes) > 1:
+        raise CannotCompare(f"the first command must be one process, not {len(one.processes)}.")
+    if one.trouble:
+        raise CannotCompare(one.trouble)
+    return one, ranks
+
+
+def require_steps(run: Run) -> None:
+    numbers = [process.rank for process in run.processes]
+    size = max((process.ranks for process in run.processes), default=0)
+    if run.trouble and (not run.steps or numbers != list(range(size))):
+        raise CannotCompare(run.trouble)
+    if not run.processes:
+        cause = (
+            "never trained: it made no torch optimizer."
+            if any(run.folder.glob("group-*"))
+            else "never imported torch, or it hides PYTHONPATH from Python, as -I, -E and some"
+            " containers do."
+        )
+        raise CannotCompare(f"{run.label} recorded nothing. It {cause}")
+    if numbers != list(range(size)):
+        raise CannotCompare(
+            f"{run.label} has a group of {size}, but these ranks trained: {numbers}. Start the ranks"
+            " as one group, once."
+        )
+    if not run.steps:
+        idle = next(process.rank for process in run.processes if not process.count)
+        who = f"rank {idle} of {run.label}" if size > 1 else run.label
+        raise CannotCompare(f"{who} never called step() on a torch optimizer.")
+
+
+def augmented(run: Run) -> list[set[str]]:
+    """For each state of a generator with which a data set began to draw, the ranks that had it."""
+    ranks = defaultdict(set)
+    for path in run.folder.glob("augmented-*"):
+        _, state, rank, _ = path.name.split("-")
+        ranks[state].add(rank)
+    return list(ranks.values())
+
+
+def judge(one: Run, ranks: Run, bound: float | None) -> Verdict:
+    (own,), states = one.processes, augmented(ranks)
+    comparison = Comparison(own, ranks.processes, bound)
+    alike = any(len(sharing) == len(ranks.processes) for sharing in states)
+    diagnosis = Diagnosis(comparison, min(one.steps, ranks.steps), alike)
+    findings = diagnosis.run()
+    if comparison.unmatched_changes and (not findings or findings[0].cause in NEED_ALL_TENSORS):
+        raise CannotCompare(
+            f"these tensors train, but have no match in the other run: {few(sorted(comparison.unmatched_changes))}."
+            " Tensors are matched by name, shape and starting values. A shard must be a DTensor,"
+            " FSDP's, or an even slice; for other names, pass rename= to watch()."
+        )
+    if not findings and (finding := at_the_end(one, ranks)):
+        findings, diagnosis.step = [finding], diagnosis.step + 1
+    if findings:
+        return different(diagnosis, findings, bool(states))
+    if ranks.trouble:
+        raise CannotCompare(ranks.trouble)
+    if strays := {shape for p in (own, *ranks.processes) for shape in p.facts["stray"]}:
+        raise CannotCompare(
+            f"a tensor of shape {list(min(strays))} gets gradients and changes, but it is in no"
+            " module and no optimizer, so it was not compared."
+        )
+    if not diagnosis.has_gradients:
+        raise CannotCompare(
+            "no optimizer got a gradient other than zero. Does it hold the model's parameters, and"
+            " does a gradient scaler skip every step?"
+        )
+    return same(diagnosis, bool(states))
+
+
+# These causes are named for want of a better one, which a tensor that was not compared might be.
+NEED_ALL_TENSORS = ("forward", "loss", "tensor", "unknown", "untrained", "update", "start")
+
+
+def at_the_end(one: Run, ranks: Run) -> Finding | None:
+    """All steps that both runs took agree. Did they take the same number?"""
+    counts = {process.count for process in ranks.processes}
+    is_short = any(p.ended and p.count < max(counts) for p in ranks.processes)
+    if ranks.is_stuck or (is_short and not ranks.trouble):
+        return Finding(
+            "out of step",
+            "The ranks fall out of step: one has more batches than another, skips one by itself, or"
+            f" makes a collective call that the others do not.{ranks.places}",
+        )
+    if not ranks.trouble and one.steps > ranks.steps:
+        return Finding("length", f"The ranks end after {ranks.steps} steps, and one process goes on.")
+    if one.processes[0].ended and one.steps < ranks.steps:
+        return Finding("length", f"One process ends after {one.steps} steps, and the ranks go on.")
+    return None

@@ -1,0 +1,240 @@
+"""Why gradients differ, when the weights and the samples did not."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from .causes import Finding
+from .compare import Compared, Comparison, Gap, Gaps, common_scale, distance
+from .samples import Batches, hashes
+
+
+def disagreement(comparison: Comparison, step: Compared, apart: list[int]) -> Finding:
+    """The ranks hold copies of these tensors, and their gradients differ."""
+    said = f"The ranks disagree on the gradient of {comparison.names(apart)}"
+    parts = [part for key in apart for part in comparison.pairs[key]]
+    entries = [comparison.ranks[part.rank].entries[part.key] for part in parts]
+    owns = [comparison.own.entries[key] for key in apart]
+    if all(own.names[1:] for own in owns) and not any(entry.names[1:] for entry in entries):
+        return Finding(
+            "tied",
+            f"{' and '.join(owns[0].names)} are one tensor in one process, and two on the ranks."
+            " Each copy gets only its own part of the gradient.",
+        )
+    has_ddp = any(e.in_ddp for rank in comparison.ranks for e in rank.entries.values())
+    if has_ddp and not any(entry.in_ddp for entry in entries):
+        return Finding(
+            "outside ddp", f"{said}: it is outside the module that DDP wraps, and is not averaged."
+        )
+    passes = [is_synced for rank in step.ranks for is_synced in rank.ddp.values()]
+    if has_ddp and not all(passes):
+        return Finding(
+            "no_sync", f"{said}: the step's last pass ran under no_sync(), so it was not averaged."
+        )
+    if has_ddp and not passes:
+        return Finding(
+            "module",
+            f"{said}: the model was called through .module, or by another way round DDP's"
+            " forward(), so it was not averaged.",
+        )
+    if not has_ddp and all(step.gradient[key].error_of_mean < 10 * comparison.bounds.gradient for key in apart if key in step.gradient):
+        return Finding("disagree", f"{said}: each has its own, which is not averaged over the ranks.")
+    return Finding("disagree", f"{said}: it is not synchronised, or it is changed afterwards.")
+
+
+def scaled(scale: float, what: str, bound: float) -> Finding:
+    ratio = max(scale, 1 / scale)
+    said = f"{what} {scale:.3g} x one process's"
+    if abs(ratio - round(ratio)) > min(10 * bound, 0.05) * ratio or round(ratio) == 1:
+        return Finding(
+            "unknown", f"{said}. The loss is divided by another count, or clipped by another norm."
+        )
+    if scale > 1:
+        return Finding(
+            "too large",
+            f"{said}: too large. They are summed, not averaged, over the ranks or the micro-batches.",
+        )
+    return Finding(
+        "too small",
+        f"{said}: too small. They are divided once too often, as when DDP averages the parts of a"
+        " loss that should be added.",
+    )
+
+
+def clipping(comparison: Comparison, step: Compared, bound: float) -> Finding | None:
+    """Where the fault is in the clipping itself."""
+    limits = {rank.clip for rank in step.ranks}
+    if step.unclipped and all(gap.error <= bound for gap in step.unclipped.values()):
+        if limits != {step.own.clip}:
+            said = f"The ranks clip at {max(filter(None, limits), default=0):g}"
+            return Finding("clipped", f"{said}, and one process at {step.own.clip:g}.")
+        if max(gap.spread for gap in step.gradient.values()) > bound or is_split(comparison):
+            return Finding(
+                "clipped",
+                "The gradients agree before clipping, and not after it: each rank clips by the norm"
+                " of its own part of them.",
+            )
+        return Finding("unknown", "The gradients agree before clipping, and not at the update.")
+    if (step.own.clip is None) != (limits == {None}) and common_scale(step.gradient.values(), bound):
+        side = "one process" if step.own.clip is not None else "the ranks"
+        return Finding("clipped", f"The gradients are clipped otherwise: only {side} called torch's clipping.")
+    return None
+
+
+def is_split(comparison: Comparison) -> bool:
+    return any(len({p.place for p in parts}) > 1 or len(parts) < len(comparison.ranks) for parts in comparison.pairs.values())
+
+
+def is_scaled_by_rank(comparison: Comparison, step: Compared, bound: float) -> bool:
+    if not step.own.whole or not is_split(comparison):
+        return False
+    pieces = defaultdict(list)
+    for key, gap in step.gradient.items():
+        for part in comparison.pairs[key]:
+            cut = [(v.reshape(-1) if part.place.flat else v)[part.place.region] for v in (gap.expected, gap.found[0])]
+            pieces[part.rank].append(Gap(cut[0], cut[1:], gap.yardstick))
+    return all(common_scale(gaps, bound) for gaps in pieces.values())
+
+
+def first_layer_off(comparison: Comparison, step: Compared) -> tuple[int | None, bool]:
+    """The first layer whose output differs, and whether any could be compared."""
+    has_compared = False
+    for key, (count, total) in step.own.outputs.items():
+        found = [
+            rank.outputs[part.key]
+            for part in comparison.pairs.get(key, [])
+            if part.key in (rank := step.ranks[part.rank]).outputs
+        ]
+        counts, totals = (sum(sums[n] for sums in found) for n in (0, 1))
+        if counts and counts % count == 0 and total:
+            has_compared = True
+            if not abs(totals * count / counts / total - 1) <= comparison.bounds.gradient / 10:
+                return key, True
+    return None, has_compared
+
+
+def pulls(batches: Batches) -> list[np.ndarray]:
+    """For each of the ranks' calls: how hard the loss pulls on each sample, against one process."""
+    if any(call["pulls"] is None for call in batches.own):
+        return []
+    own = {
+        sample: pull
+        for call in batches.own
+        for sample, pull in zip(hashes(call, batches.pad), call["pulls"], strict=True)
+    }
+    found = []
+    for call in (call for calls in batches.ranks.values() for call in calls):
+        if call["pulls"] is None:
+            return []
+        wanted = np.array([own.get(sample, 0) for sample in hashes(call, batches.pad)])
+        if (counts := wanted > max(own.values()) / 100).any():
+            found.append(call["pulls"][counts] / wanted[counts])
+    return found
+
+
+def in_the_loss(batches: list[Batches], bound: float) -> Finding | None:
+    for ratios in filter(None, (pulls(b) for b in batches if b.agree and len(b.wanted) > 1)):
+        everyones = np.concatenate(ratios)
+        if np.ptp(everyones) <= bound * everyones.max():
+            continue
+        if all(np.ptp(ratio) <= 3 * bound * ratio.max() for ratio in ratios):
+            return Finding(
+                "weighting",
+                "The samples are the same, but those of one rank or micro-batch count"
+                f" {everyones.max() / max(everyones.min(), 1e-9):.3g} times as much as another's:"
+                " a mean of means. Divide the summed loss by the count of tokens, or of samples, in"
+                " the whole batch.",
+            )
+        return Finding(
+            "loss",
+            "The model's inputs are the same, but the loss treats each sample otherwise. Either the"
+            " labels differ, or the loss depends on the rest of the batch, as a contrastive one"
+            " does, and each rank sees only its part.",
+        )
+    return None
+
+
+def fits_bfloat16(values: np.ndarray) -> bool:
+    return values.dtype == np.float32 and not (values.reshape(-1).view(np.uint32) & 0x1FFF).any()
+
+
+def gradient_finding(
+    comparison: Comparison, step: Compared, batches: list[Batches], last: Gaps, bound: float
+) -> Finding:
+    """From the evidence that leaves the least doubt, to that which leaves the most."""
+    if finding := clipping(comparison, step, bound):
+        return finding
+    early = [key for key, gap in step.unclipped.items() if gap.spread > bound]
+    if early and all(gap.spread <= bound for gap in step.gradient.values()):
+        return Finding(
+            "clipped", "Each rank clips its own gradient before they are averaged. Average first."
+        )
+    gaps = step.unclipped if any(g.error > bound for g in step.unclipped.values()) else step.gradient
+    wrong = [key for key, gap in gaps.items() if gap.error > bound]
+    names, entries = comparison.names(wrong), comparison.own.entries
+    if any(math.isinf(gaps[key].error) for key in wrong):
+        return Finding("not finite", f"The gradient of {names} is not finite on the ranks.")
+    if apart := [key for key in wrong if gaps[key].spread > bound]:
+        return disagreement(comparison, step, apart)
+    if scale := common_scale(gaps.values(), bound):
+        when = ", before clipping," * (gaps is step.unclipped)
+        return scaled(scale, f"All gradients{when} are", bound)
+    if is_scaled_by_rank(comparison, step, bound):
+        return Finding(
+            "clipped",
+            "Each rank's part of the gradient is scaled by a factor of its own, as when it clips by"
+            " the norm of that part.",
+        )
+    if last.keys() == gaps.keys() and all(
+        gaps[k].expected.shape == last[k].expected.shape
+        and gaps[k].relative(distance(gaps[k].found[0] - last[k].found[0], gaps[k].expected)) <= 3 * bound
+        for k in gaps
+    ):
+        return Finding("stale", "The ranks' gradients still hold the last step's. Call zero_grad().")
+    if step.own.whole and all(fits_bfloat16(gaps[k].found[0]) and gaps[k].error < 0.05 for k in wrong):
+        if not all(fits_bfloat16(gaps[key].expected) for key in wrong):
+            return Finding(
+                "rounded",
+                "The ranks' gradients are rounded to 16 bits, and one process's are not: they are"
+                " sent in low precision. If that is meant, pass --bound 0.02.",
+            )
+    layer, has_forward = first_layer_off(comparison, step)
+    order = list(step.own.outputs)
+    norms = [keys[k] for keys, rank in zip(comparison.keys, step.ranks, strict=True) for k in rank.batch_norm if k in keys]
+    norms.sort(key=lambda key: order.index(key) if key in order else len(order))
+    is_shared_out = not batches or any(len(b.shares) > 1 or len(b.own) != len(next(iter(b.ranks.values()))) for b in batches)
+    if norms and is_shared_out and (layer is None or norms[0] not in order[order.index(layer) + 1 :]):
+        return Finding(
+            "batch norm",
+            f"BatchNorm ({layer_name(comparison, norms[0])}) takes its statistics from each rank's"
+            " samples alone. Use SyncBatchNorm, or a norm that looks at one sample at a time.",
+        )
+    if layer is not None:
+        buffers = [k for k, gap in step.start.items() if entries[k].is_buffer and gap.error > bound]
+        return Finding(
+            "forward",
+            "With the same weights and inputs, the forward pass first differs at the output of"
+            f" {layer_name(comparison, layer)}. Look there and just before it, for a missing"
+            " collective, or for something that is computed over the batch."
+            + f" The buffer {comparison.names(buffers)} differs too." * bool(buffers),
+        )
+    if finding := in_the_loss(batches, bound):
+        return finding
+    if len(wrong) < sum(gap.size >= gap.yardstick for gap in gaps.values()):
+        scale = common_scale((gaps[key] for key in wrong), bound)
+        how = f": it is {scale:.3g} x one process's" if scale else ""
+        how = how if any(gaps[key].found[0].any() for key in wrong) else ": the ranks have none"
+        last_used = [key for key in order if key in wrong][-1:] if len(wrong) > 2 else []
+        first = "".join(f" Going backward, it begins at {layer_name(comparison, k)}." for k in last_used)
+        return Finding("tensor", f"Only the gradient of {names} is off{how}.{first}")
+    known = " The layers' outputs agree, so look at the loss and at how gradients are combined."
+    return Finding(
+        "unknown", "The evidence does not single out a cause." + known * has_forward
+    )
+
+
+def layer_name(comparison: Comparison, key: int) -> str:
+    entry = comparison.own.entries[key]
+    path = entry.names[0].rpartition(".")[0]
+    return f"layer {path}" if path else entry.model

@@ -1,0 +1,62 @@
+"""Python runs this at start-up, in every process of a watched command. It waits for torch."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module, machinery, util
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+PACKAGE = "shardbook_checker"
+
+
+def recorder() -> ModuleType:
+    if PACKAGE not in sys.modules:
+        spec: Any = util.spec_from_file_location(PACKAGE, HERE.parent / "__init__.py")
+        sys.modules[PACKAGE] = util.module_from_spec(spec)
+    return import_module(f"{PACKAGE}.record.attach")
+
+
+def adopt_watch(module: Any) -> None:
+    """Any release of the book's watch.py, wherever the reader has copied it."""
+    if "Shardbook" in (module.__doc__ or ""):
+        module.watch = recorder().watch
+
+
+class AfterImport:
+    """Lets the usual finders find a module, and acts once it has been run."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        action: Callable[[ModuleType], None]
+        if name == "torch":
+            action = lambda _: recorder().attach()  # noqa: E731
+        elif name.rpartition(".")[2] == "watch":
+            action = adopt_watch
+        else:
+            return None
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+        if spec and isinstance(spec.loader, machinery.SourceFileLoader):
+            execute = spec.loader.exec_module
+
+            def execute_then_act(module: ModuleType) -> None:
+                execute(module)
+                action(module)
+
+            vars(spec.loader)["exec_module"] = execute_then_act
+        return spec
+
+
+def run_the_hidden_one() -> None:
+    """The user's or the system's sitecustomize, in front of which this one stands."""
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
+    if (spec := machinery.PathFinder.find_spec("sitecustomize")) and spec.loader:
+        sys.modules["sitecustomize"] = module = util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if "SHARDBOOK_CHECK" in os.environ:
+    sys.meta_path.insert(0, AfterImport())
+run_the_hidden_one()

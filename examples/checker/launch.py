@@ -1,0 +1,176 @@
+"""Runs one command with the recorder attached, and leaves none of its processes behind."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from .dumps import CannotCompare, Process, rank_of, read_processes
+from .plan import Plan
+
+DEADLOCK = 5  # seconds for which all ranks must wait for each other, using no CPU
+LAST_DISK = 16e6
+ERROR = re.compile(r"(Error|error|Exception|EnforceNotMet)\b[:']")
+LOST_PEER = re.compile(r"Connection (closed|reset) by peer|EnforceNotMet|Read error|Broken pipe")
+
+
+class Running(Protocol):
+    """The leader of a process group of its own."""
+
+    @property
+    def pid(self) -> int: ...
+    def poll(self) -> int | None: ...
+    def wait(self) -> int: ...
+
+
+# A line for the shell, or a function that starts a process, given its environment and its log.
+Command = str | Callable[[dict[str, str], Path], Running]
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    folder: Path
+    processes: list[Process]
+    trouble: str | None  # why it did not go on
+    is_stuck: bool  # the ranks waited for each other, or one left while another needed it
+    places: str  # where each rank stood
+
+    @property
+    def steps(self) -> int:
+        return min((process.count for process in self.processes), default=0)
+
+
+def start(command: Command, environment: dict[str, str], log: Path) -> Running:
+    if callable(command):
+        return command(environment, log)
+    with log.open("w") as output:
+        return subprocess.Popen(
+            command, shell=True, env=environment, start_new_session=True,
+            stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+        )  # fmt: skip
+
+
+def is_held(path: Path) -> bool:
+    with path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def living(folder: Path) -> dict[int, int]:
+    """The process group of each watched process on this host. Others end by themselves."""
+    found = (path.name.split("-", 3) for path in folder.glob("group-*") if is_held(path))
+    return {int(pid): int(group) for _, group, pid, host in found if host == socket.gethostname()}
+
+
+def stop(process: Running, folder: Path) -> None:
+    """At once: a script that is asked to end may save a checkpoint over a real one."""
+    groups, deadline = {process.pid, *living(folder).values()}, time.monotonic() + 10
+    while groups and time.monotonic() < deadline:
+        for group in groups:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+        process.wait()
+        time.sleep(0.01)
+        groups = set(living(folder).values())
+
+
+def statuses(folder: Path) -> dict[int, dict[str, Any]]:
+    """Of each living rank. A launcher has imported torch too, and passes for one process."""
+    paths = (folder / f"status-{pid}" for pid in living(folder))
+    found = [json.loads(path.read_text()) for path in paths if path.exists()]
+    most = max((status["ranks"] for status in found), default=1)
+    found.sort(key=lambda status: status["line"] != "?")
+    return {status["rank"]: status for status in found if status["ranks"] == most}
+
+
+def has_enough(folder: Path) -> bool:
+    processes = list(folder.glob("process-*"))
+    stopped = [path for path in processes if (path / "stopped").exists()]
+    ended = [path for path in processes if (path / "ended").exists()]
+    return bool(stopped) and len(stopped + ended) >= max(len(processes), rank_of(stopped[0])[1])
+
+
+def is_deadlocked(folder: Path) -> bool:
+    ranks = statuses(folder)
+    gone = {rank_of(path.parent)[0] for path in folder.glob("process-*/ended")}
+    waiting = {rank for rank, status in ranks.items() if status["waited"] >= DEADLOCK}
+    size = max((status["ranks"] for status in ranks.values()), default=1)
+    return bool(waiting) and size > 1 and len(waiting | gone) == size
+
+
+def first_error(log: Path) -> tuple[list[str], str | None]:
+    """The lines up to the first error, which is the one that matters, and the user's line in it."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 2**20))
+        lines = file.read().decode(errors="replace").splitlines()
+    begin = next((n for n, line in enumerate(lines) if "Traceback (most" in line), 0)
+    errors = (n for n in range(begin, len(lines)) if ERROR.search(lines[n]))
+    lines = lines[: next(errors, len(lines)) + 1]
+    library = re.compile(r"/lib/python|-packages/|/checker/record/|/bin/torchrun|^<")
+    frames = re.findall(r'File "(.*)", line (\d+).*\n(?:\[rank\d+\]:)?(.*)', "\n".join(lines[begin:]))
+    own = [f"{Path(f).name}:{n}: {code.strip()}" for f, n, code in frames if not library.search(f)]
+    return lines[-8:], own[-1] if own else None
+
+
+def where(processes: list[Process], now: dict[int, dict[str, Any]]) -> str:
+    lines = {rank: f"is at {status['line']}" for rank, status in now.items()}
+    for process in processes:
+        place = "has ended" if process.ended else lines.get(process.rank, "has stopped")
+        lines[process.rank] = f"{place}, after {process.count} steps"
+    return "".join(f"\n    rank {rank} {line}" for rank, line in sorted(lines.items()))
+
+
+def record(command: Command, label: str, plan: Plan, seconds: float) -> Run:
+    folder, trouble, is_stuck = Path(plan.folder), None, False
+    folder.mkdir()
+    with (folder / "running").open("w") as running:
+        fcntl.flock(running, fcntl.LOCK_EX)  # if this process is killed, the others see it
+        process = start(command, plan.environment(), folder / "log")
+        try:
+            began = looked = time.monotonic()
+            while (status := process.poll()) is None and not has_enough(folder) and not trouble:
+                time.sleep(0.02)
+                if time.monotonic() - looked < 0.25:
+                    continue
+                looked = time.monotonic()
+                if shutil.disk_usage(folder).free < LAST_DISK:
+                    raise CannotCompare(f"{folder.parents[1]} is nearly full. Set TMPDIR elsewhere.")
+                if is_stuck := is_deadlocked(folder):
+                    trouble = f"{label} hangs: its ranks wait for each other."
+                elif looked - began > seconds:
+                    trouble = (
+                        f"{label} had not taken its steps after {seconds:g} s. It hangs, or it"
+                        " needs a longer --time-limit."
+                    )
+            now = statuses(folder)
+        finally:
+            stop(process, folder)
+    if (folder / "refusal").exists():
+        raise CannotCompare((folder / "refusal").read_text())
+    processes = read_processes(folder)
+    places = where(processes, now)
+    if trouble:
+        is_stuck = is_stuck or len({process.count for process in processes}) > 1
+        trouble += places
+    elif status and not has_enough(folder):
+        lines, own = first_error(folder / "log")
+        # A rank that was killed, as for want of memory, also closes its connections.
+        has_left = any(process.ended for process in processes) or "EnforceNotMet" in lines[-1:]
+        is_stuck = has_left and bool(LOST_PEER.search("".join(lines[-1:])))
+        at = f", at {own}" if own else ":"
+        trouble = "\n    ".join([f"{label} ended with status {status}{at}", *lines])
+    return Run(label, folder, processes, trouble, is_stuck, places)

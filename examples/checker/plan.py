@@ -1,0 +1,37 @@
+"""What the checker tells the processes that it watches, through their environment."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+VARIABLE = "SHARDBOOK_CHECK"
+HOOK = Path(__file__).resolve().parent / "hook"
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: str  # for this command's dumps
+    follow: str | None  # for the one process: the ranks' folder
+    steps: int | None  # stop after these; with None, the ranks go by the budget
+    budget: float  # seconds of training
+    deadline: float | None  # stop early, rather than run past this time of day
+    keep: int  # bytes of whole tensors that a rank may write, before it turns to sketches
+
+    def environment(self) -> dict[str, str]:
+        return {
+            "OMP_NUM_THREADS": "1",
+            **os.environ,
+            VARIABLE: json.dumps(asdict(self)),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(HOOK), os.environ.get("PYTHONPATH")])),
+            "PYTHONUNBUFFERED": "1",
+            # Compiled code hides its modules, and compiling takes longer than the check.
+            "TORCH_COMPILE_DISABLE": "1",
+            "TORCHDYNAMO_DISABLE": "1",
+            "PYTORCH_JIT": "0",
+            "NVIDIA_TF32_OVERRIDE": "0",  # too coarse to compare
+        }
+
+    @staticmethod
+    def given() -> "Plan":
+        return Plan(**json.loads(os.environ[VARIABLE]))

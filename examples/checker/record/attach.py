@@ -1,0 +1,54 @@
+"""Puts the recorder into this process, as soon as it has imported torch."""
+
+import atexit
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._device import _device_constructors
+
+from ..plan import Plan
+from .draws import Draws, seed_an_unseeded_script
+from .dropout import switch_off_dropout
+from .loaders import Loaders
+from .passes import Passes
+from .patching import around
+from .pulse import start_pulse
+from .session import Session
+from .updates import Updates
+from .without_gpu import stand_in_for_gpu
+
+
+@cache
+def attach() -> Session:
+    session = Session(Plan.given())
+    start_pulse(session.folder)
+    seed = seed_an_unseeded_script()
+
+    def note_module(original: Callable[..., None], module: Any, /, *args: Any, **kw: Any) -> None:
+        original(module, *args, **kw)
+        session.catalogue.note_module(module)
+        if torch.initial_seed() == seed:
+            session.say_once("unseeded", True)
+
+    around(nn.Module, "__init__", note_module)
+    around(nn.Module, "__setstate__", note_module)  # a copy, such as a moving average
+    _device_constructors()  # `with torch.device(...)` must know torch's functions, and not ours
+    if not torch.cuda.is_available():
+        stand_in_for_gpu(session)
+    switch_off_dropout(session)
+    for listener in (Passes, Updates, Loaders, Draws):
+        listener(session).install()
+    os.register_at_fork(after_in_child=session.leave_to_parent)
+    atexit.register(session.at_exit)
+    return session
+
+
+def watch(*models: nn.Module, rename: Callable[[str], str] = str) -> None:
+    """What watch() from watch.py does in a check: it says what these models' tensors are called."""
+    if not models or not all(isinstance(model, nn.Module) for model in models):
+        raise TypeError("watch() takes one or more torch.nn.Module")
+    attach().catalogue.renames.update({id(model): rename for model in models})

@@ -1,0 +1,124 @@
+"""Random numbers: the ranks' are recorded, and the one process is given them in place of its own.
+
+That covers batches that are picked with randint, and noise, as in a VAE or a diffusion model.
+"""
+
+import multiprocessing
+import os
+import random
+import sys
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..feeding import draws_by, in_turns
+from .patching import around, line_of
+from .session import Session
+from .tensors import as_array
+
+SEED = 20_240_229
+TORCH = ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like")
+NUMPY = ("rand", "randn", "randint")
+
+
+def seed_everything(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+def seed_an_unseeded_script() -> int:
+    """Rank 0 then starts as the one process does, and the ranks still differ from each other."""
+    names = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "HOROVOD_RANK", "SLURM_PROCID")
+    kind, _, number = multiprocessing.current_process().name.partition("-")
+    spawned = int(number) - 1 if kind == "SpawnProcess" and number.isdigit() else 0
+    rank = next((int(os.environ[name]) for name in names if name in os.environ), 0) or spawned
+    seed_everything(SEED + rank)
+    torch.manual_seed(SEED + rank)  # the GPUs too
+    return SEED + rank
+
+
+class Draws:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.bytes_left = max(session.plan.keep, 2**26)
+        self.seeds: set[int] = set()
+        self.pools: dict[Any, deque[np.ndarray]] = {}
+        if session.follower:
+            ranks = session.follower.ranks
+            # By the line, or failing that by the kind: the two commands may run different files.
+            for key in (lambda draw: (draw["line"], draw["kind"]), lambda draw: draw["kind"]):
+                for name, by_rank in draws_by(ranks, key).items():
+                    self.pools[name] = deque(in_turns(by_rank))
+
+    def install(self) -> None:
+        for owner, names in ((torch, TORCH), (np.random, NUMPY)):
+            for name in names:
+                around(owner, name, partial(self.draw, name))
+        around(torch, "bernoulli", self.bernoulli)
+        around(Tensor, "bernoulli_", self.fill_bernoulli)
+
+    @property
+    def is_listening(self) -> bool:
+        """Not while the model is built: the starting weights are compared, and not handed over."""
+        session = self.session
+        return session.has_optimizer and not (session.is_over or session.is_loading)
+
+    def bernoulli(self, original: Callable[..., Any], chances: Tensor, *args: Any, **kw: Any) -> Any:
+        if args or kw or not self.is_listening:
+            return original(chances, *args, **kw)
+        return (torch.rand(chances.shape, device=chances.device) < chances).to(chances.dtype)
+
+    def fill_bernoulli(self, original: Callable[..., Any], out: Tensor, p: Any = 0.5, **kw: Any) -> Any:
+        if kw or not self.is_listening:
+            return original(out, p, **kw)
+        return out.copy_(torch.rand(out.shape, device=out.device) < p)
+
+    def draw(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        is_plain = type(result) is np.ndarray or (type(result) is Tensor and not result.is_meta)
+        if not self.is_listening or not is_plain or self.bytes_left < 0:
+            return result
+        frame: Any = sys._getframe(2)
+        while frame.f_globals.get("__package__") == __package__:
+            frame = frame.f_back
+        own = np.atleast_1d(as_array(result) if isinstance(result, Tensor) else result).copy()
+        limits = [a for a in args[:2] if isinstance(a, int)] if "int" in name else []
+        limits += [kwargs[word] for word in ("low", "high") if isinstance(kwargs.get(word), int)]
+        kind = (name, *limits, own.shape[1:], own.dtype.str, torch.is_grad_enabled())
+        line, session = line_of(frame), self.session
+        session.draws += 1
+        self.bytes_left -= own.nbytes * (session.follower is None)
+        session.fact("draw", {"line": line, "kind": kind, "step": session.taken, "values": own})
+        if self.bytes_left < 0:
+            session.fact("out of draws", session.taken)
+        pool = self.pools.get((line, kind), self.pools.get(kind))
+        if pool and own.size and (given := self.take(pool, own, kwargs.get("generator"))) is not None:
+            if not np.array_equal(given, own):
+                session.say_once("fed draws", line)
+            if isinstance(result, Tensor):
+                result.data.copy_(torch.as_tensor(given).view(result.shape))
+            else:
+                result[...] = given
+        return result
+
+    def take(self, pool: deque[np.ndarray], own: np.ndarray, generator: Any) -> np.ndarray | None:
+        if generator is not None and generator.initial_seed() not in self.seeds:
+            # A generator that is seeded for one sample gives the right numbers in any order.
+            self.seeds.add(generator.initial_seed())
+            for number, values in zip(range(4096), pool, strict=False):
+                if np.array_equal(values, own):
+                    del pool[number]
+                    return None
+        taken, missing = [], len(own)
+        while pool and missing:
+            taken.append((values := pool.popleft())[:missing])
+            if len(values) > missing:
+                pool.appendleft(values[missing:])
+            missing -= len(taken[-1])
+        return None if missing else np.concatenate(taken)

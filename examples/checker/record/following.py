@@ -1,0 +1,49 @@
+"""Keeps the one process on the ranks' path, so that rounding does not add up from step to step.
+
+Each value is recorded first, and only then replaced by the ranks'. So every step is a test of its
+own: the same weights must give the same gradient, and the same gradient the same update.
+"""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..dumps import Entry, Step, read_processes
+from ..matching import Pairs, copies, is_complete, pair
+from .tensors import local
+
+
+class Follower:
+    def __init__(self, folder: Path) -> None:
+        self.ranks = read_processes(folder)
+        self.coming = zip(*(rank.steps() for rank in self.ranks), strict=False)
+        self.pairs: Pairs = {}
+        self.steps: tuple[Step, ...] = ()
+        self.advance()
+
+    def advance(self) -> None:
+        self.steps = next(self.coming, ())
+
+    @property
+    def whole(self) -> bool:
+        return bool(self.steps) and all(step.whole for step in self.steps)
+
+    @property
+    def overflowed(self) -> bool:
+        """float16 overflows sooner on a rank, whose loss is a mean over fewer samples."""
+        in_half = any("float16" in rank.facts["type"] for rank in self.ranks)
+        return in_half and bool(self.steps) and all(step.skipped for step in self.steps)
+
+    def match(self, entries: list[Entry], live: set[int], step: int) -> None:
+        pairs = pair(entries, live, self.ranks, step)
+        self.pairs = {e.key: pairs[e.key] for e in entries if is_complete(e, pairs[e.key])}
+
+    def replace(self, tensor: Tensor, key: int, moment: str) -> None:
+        if self.whole and tensor.layout == torch.strided:
+            found = copies(self.pairs.get(key, []), self.steps, moment, whole=True)
+            if found and found[0].size == tensor.numel():
+                # Some optimizers average the gradients themselves, during the step.
+                differ = moment == "gradient" and found[0].tobytes() != found[-1].tobytes()
+                values = sum(found) / len(found) if differ else found[0]
+                local(tensor).copy_(torch.as_tensor(values).view(tensor.shape))

@@ -1,0 +1,70 @@
+"""A thread that says where this process stands, and ends it if the checker has gone."""
+
+import fcntl
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import torch.distributed as dist
+
+from .patching import users_line
+
+BEAT = 0.25
+WAITING_IN = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/")
+
+
+def rank_and_size() -> tuple[int, int]:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    for rank, size in [
+        ("RANK", "WORLD_SIZE"),
+        ("HOROVOD_RANK", "HOROVOD_SIZE"),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ]:
+        if rank in os.environ and size in os.environ:
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1
+
+
+def start_pulse(folder: Path) -> None:
+    """torchrun starts each rank in a process group of its own, so each must say which."""
+    path = folder / f"group-{os.getpgrp()}-{os.getpid()}-{socket.gethostname()}"
+    if not path.exists():
+        held = path.open("w")
+        fcntl.flock(held, fcntl.LOCK_SH)  # until this process and its forks have ended
+        threading.Thread(target=beat, args=(folder, held), daemon=True).start()
+
+
+def is_abandoned(folder: Path) -> bool:
+    try:
+        with (folder / "running").open() as running:
+            fcntl.flock(running, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except FileNotFoundError:
+        pass
+    return True
+
+
+def beat(folder: Path, held: IO[str]) -> None:
+    status, main = folder / f"status-{os.getpid()}", threading.main_thread().ident or 0
+    waited, used = 0.0, time.process_time()
+    while not is_abandoned(folder):
+        frame = sys._current_frames().get(main)
+        file = frame.f_code.co_filename if frame else ""
+        is_idle = -used + (used := time.process_time()) < BEAT / 10
+        waited = waited + BEAT if is_idle and any(part in file for part in WAITING_IN) else 0
+        with suppress(OSError, ValueError, RuntimeError):  # the folder or the group is going
+            rank, ranks = rank_and_size()
+            now = {"rank": rank, "ranks": ranks, "line": users_line(frame), "waited": waited}
+            status.with_name(f"new-{status.name}").write_text(json.dumps(now))
+            status.with_name(f"new-{status.name}").replace(status)
+        del frame
+        time.sleep(BEAT)
+    os._exit(1)

@@ -1,0 +1,102 @@
+"""Listens to clipping, to gradient scalers and to optimizers."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from .patching import around
+from .session import Session
+
+Original = Callable[..., Any]
+
+
+class Updates:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.count = 0
+
+    def install(self) -> None:
+        register_optimizer_step_pre_hook(self.before_step)
+        register_optimizer_step_post_hook(self.after_step)
+        around(Optimizer, "add_param_group", self.add_group)
+        for name in ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_"):
+            around(nn.utils, name, self.clip)
+            setattr(nn.utils.clip_grad, name, getattr(nn.utils, name))
+        around(torch.amp.GradScaler, "scale", self.scale)
+        around(torch.amp.GradScaler, "step", self.scaled_step)
+        around(torch, "save", self.save)
+        around(nn.Module, "load_state_dict", self.load)
+
+    def add_group(self, original: Original, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        if not self.session.has_optimizer and (fsdp := sys.modules.get("torch.distributed.fsdp")):
+            around(fsdp.FullyShardedDataParallel, "clip_grad_norm_", self.clip)
+        self.session.has_optimizer = True
+
+    def clip(self, original: Original, parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(parameters, nn.Module):  # FSDP's method
+            listed = list(parameters.parameters())
+        else:
+            listed = parameters = [parameters] if isinstance(parameters, Tensor) else [*parameters]
+        limit = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))
+        self.session.before_clipping(listed, None if limit is None else float(limit))
+        return original(parameters, *args, **kwargs)
+
+    def before_step(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            self.session.before_update(optimizer)
+            return None
+        calls = 0
+
+        def watched() -> Any:
+            """The gradients exist only once the closure has run."""
+            nonlocal calls
+            loss, calls = closure(), calls + 1
+            if calls == 1:
+                self.session.before_update(optimizer)
+            else:  # L-BFGS goes on with gradients of its own
+                self.session.step.guided = False
+            return loss
+
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": watched}
+        return (args[0], watched, *args[2:]), kwargs
+
+    def after_step(self, *_: Any) -> None:
+        self.session.has_stepped = True
+        self.count += 1
+
+    def scale(self, original: Original, scaler: Any, outputs: Any) -> Any:
+        scaled, follower = original(scaler, outputs), self.session.follower
+        if follower and follower.overflowed and scaler.is_enabled() and isinstance(scaled, Tensor):
+            return scaled * torch.inf  # so that this process skips the step too
+        return scaled
+
+    def scaled_step(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        before = self.count
+        result = original(*args, **kwargs)
+        if self.count == before and not self.session.is_over:
+            self.session.look_for_models([])
+            self.session.step.skipped = self.session.has_stepped = True
+        return result
+
+    def save(self, original: Original, *args: Any, **kwargs: Any) -> None:
+        """A run that was cut short must not overwrite the user's checkpoint."""
+        self.session.close_if_last()
+        if not (self.session.is_over and self.session.pace.is_last(self.session.written)):
+            original(*args, **kwargs)
+
+    def load(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        """Weights that are loaded, such as the best so far, are not the last step's doing."""
+        if not self.session.depth:
+            self.session.close_step()
+        return original(*args, **kwargs)
