@@ -142,7 +142,9 @@ def at_the_end(one: Run, ranks: Run) -> Finding | None:
             f" makes a collective call that the others do not.{ranks.places}",
         )
     if not ranks.trouble and one.steps > ranks.steps:
-        return Finding("length", f"The ranks end after {ranks.steps} steps, and one process goes on.")
+        return Finding(
+            "length", f"The ranks end after {ranks.steps} steps, and one process goes on."
+        )
     if one.processes[0].ended and one.steps < ranks.steps:
         return Finding("length", f"One process ends after {one.steps} steps, and the ranks go on.")
     return None

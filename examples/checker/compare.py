@@ -42,7 +42,9 @@ class Gap:
 
     @cached_property
     def size(self) -> float:
-        return length(self.expected.astype(np.float64, copy=False) if self.is_integer else self.expected)
+        return length(
+            self.expected.astype(np.float64, copy=False) if self.is_integer else self.expected
+        )
 
     @property
     def is_integer(self) -> bool:
@@ -204,12 +206,7 @@ class Comparison:
 
     @cached_property
     def matched_on_ranks(self) -> list[set[int]]:
-        """An empty shard needs no partner."""
-        return [
-            {key for key, own in keys.items() if own in self.matched_set}
-            | {key for key, entry in rank.entries.items() if not entry.place.size}
-            for rank, keys in zip(self.ranks, self.keys, strict=True)
-        ]
+        return [{key for key, own in keys.items() if own in self.matched_set} for keys in self.keys]
 
     def describe(self, side: int, entry: Entry) -> str:
         shape = "" if entry.names[0].startswith("a tensor") else f" {list(entry.place.shape)}"

@@ -8,8 +8,9 @@ from .bounds import EPSILON, JUMP, WIDEST, kink_allowance
 from .causes import Finding
 from .compare import Compared, Comparison, Gap, Gaps, common_scale, few
 from .dumps import CannotCompare
+from .feeding import training_epochs
 from .gradients import gradient_finding
-from .samples import Batches, Noise, batches_in, epoch_findings
+from .samples import Batches, Noise, batches_in, epoch_findings, overlap
 
 
 class Diagnosis:
@@ -135,12 +136,16 @@ class Diagnosis:
     def gradients_differ(self, step: Compared, bound: float) -> bool:
         gaps = step.gradient
         if any(not math.isfinite(gap.size) for gap in gaps.values()):
-            raise CannotCompare(f"the one process's gradients are not finite at step {step.number}.")
+            raise CannotCompare(
+                f"the one process's gradients are not finite at step {step.number}."
+            )
         self.has_gradients |= any(gap.size for gap in gaps.values())
         both = [*gaps.items(), *step.unclipped.items()]
         key, worst = max(((k, gap.error) for k, gap in both), key=lambda p: p[1], default=(0, 0.0))
         if self.has_drifted:  # the ranks must still agree with each other
-            key, worst = max(((k, g.spread) for k, g in gaps.items()), key=lambda p: p[1], default=(0, 0.0))
+            key, worst = max(
+                ((k, g.spread) for k, g in gaps.items()), key=lambda p: p[1], default=(0, 0.0)
+            )
             bound = self.bounds.gradient
         if worst <= bound:
             self.worst, self.drift = max(self.worst, worst * step.own.whole), max(self.drift, worst)
@@ -187,15 +192,17 @@ class Diagnosis:
             return self.epochs[step.number]
         if step.number == 1 and (first_found := next(self.in_the_first_step(step, batches), None)):
             return first_found
+        if found and counts and step.number == 1:
+            return self.in_the_whole_run(found, batches)
         if found and counts:
             self.doubt_if_random(found, batches)
-            if step.number == 1:
-                self.doubt_if_reordered()
             return found
         return None
 
     def in_the_first_step(self, step: Compared, batches: list[Batches]) -> Iterator[Finding]:
-        is_whole_batch = bool(batches) and all(b.agree and len(b.shares) < len(b.ranks) for b in batches)
+        is_whole_batch = bool(batches) and all(
+            b.agree and len(b.shares) < len(b.ranks) for b in batches
+        )
         if is_whole_batch and (twins := self.twins(step, batches[0])):
             yield Finding(
                 "same samples",
@@ -223,7 +230,7 @@ class Diagnosis:
                 (key, entries[part.key].slice_number, part.by_hand and part.place)
                 for key, parts in comparison.pairs.items()
                 for part in parts
-                if part.rank == rank and key in step.gradient and entries[part.key].slice_number is not None or part.rank == rank and part.by_hand
+                if part.rank == rank and key in comparison.own.live
             )
             if (other := seen.setdefault((layers, frozenset(share.items())), rank)) != rank:
                 return other, rank
@@ -236,7 +243,10 @@ class Diagnosis:
         comparison = self.comparison
         places = [place for p in (comparison.own, *comparison.ranks) for place in p.facts["random"]]
         places += self.noise.not_handed_over()
-        if not all(b.agree and b.are_in_turn for b in batches) and not comparison.own.facts["epoch"]:
+        if (
+            not all(b.agree and b.are_in_turn for b in batches)
+            and not comparison.own.facts["epoch"]
+        ):
             places += self.noise.own_to_each_rank
         if any(at <= self.step for rank in comparison.ranks for at in rank.facts["out of draws"]):
             places += self.noise.own_to_each_rank
@@ -246,22 +256,28 @@ class Diagnosis:
                 f" made the same, in {few(dict.fromkeys(places))}. Turn that off for the check."
             )
 
-    def doubt_if_reordered(self) -> None:
-        """Another order is no fault, but only a DataLoader's, over the same data set, can be fed."""
-        wanted, read = Counter[int](), Counter[int]()
-        for step in self.comparison.steps():
-            for batches in batches_in(self.comparison, step)[:1]:
-                wanted += batches.wanted
-                read += batches.read
-        shared = (read & wanted).total() / max(read.total(), 1)
-        if self.comparison.own.facts["fed order"] and not shared:
-            return
-        if read.keys() == wanted.keys() or not self.comparison.own.ended:
+    def in_the_whole_run(self, found: Finding, batches: list[Batches]) -> Finding:
+        """The first step's samples differ. Another order is no fault, but cannot always be fed."""
+        comparison, wanted, read = self.comparison, Counter[int](), Counter[int]()
+        for step in comparison.steps():
+            for later in batches_in(comparison, step)[:1]:
+                if wanted & later.wanted and max(wanted.values()) == 1:  # the second epoch begins
+                    if (repeats := read.total() - len(read)) > max(3, read.total() / 10):
+                        return overlap(repeats, read.total())
+                wanted.update(later.wanted)
+                read.update(later.read)
+        self.doubt_if_random(found, batches)
+        is_fed = any(
+            training_epochs(comparison.own).keys() & training_epochs(rank)
+            for rank in comparison.ranks
+        )
+        if not is_fed and (read.keys() == wanted.keys() or not comparison.own.ended):
             raise CannotCompare(
                 "the ranks read other samples than the one process at step 1, and their order could"
-                " not be handed over. That works for a DataLoader over the same indexed data set in"
-                " both runs. Give both the same global batches, for instance by not shuffling."
+                " not be handed over, as that of a DataLoader over an indexed data set can. Give both"
+                " runs the same global batches, for instance by not shuffling."
             )
+        return found
 
     def in_the_settings(self, step: Compared) -> Iterator[Finding]:
         comparison = self.comparison
@@ -278,11 +294,19 @@ class Diagnosis:
                     found, wanted = (", ".join(f"{v:.6g}" for v in s[name]) for s in (theirs, own))
                     said = f"is {found} on rank {part.rank}, and {wanted} in one process"
                     if name != "lr":
-                        yield Finding("setting", f"The optimizer's {name} for {comparison.name(key)} {said}.")
+                        yield Finding(
+                            "setting", f"The optimizer's {name} for {comparison.name(key)} {said}."
+                        )
                     elif step.number == 1:
-                        yield Finding("rate", f"The learning rate {said}. Is it scaled by the ranks, although the global batch is the same?")
+                        yield Finding(
+                            "rate",
+                            f"The learning rate {said}. Is it scaled by the ranks, although the global batch is the same?",
+                        )
                     else:
-                        yield Finding("rate", f"The learning rate {said}. The scheduler is stepped, or driven, in another way.")
+                        yield Finding(
+                            "rate",
+                            f"The learning rate {said}. The scheduler is stepped, or driven, in another way.",
+                        )
 
     def excess(self, step: Compared, key: int, gap: Gap, bound: float) -> float:
         """How many times its allowance a weight is off."""
@@ -295,7 +319,9 @@ class Diagnosis:
         if step.own.whole:
             is_exact = (step.own.guided and key in step.own.gradient) or entry.is_buffer
             share = min(self.bounds.movement, 10 * bound) if is_exact else self.bounds.movement
-            share = max(share, self.kink_bound * (key not in step.own.gradient and not entry.is_buffer))
+            share = max(
+                share, self.kink_bound * (key not in step.own.gradient and not entry.is_buffer)
+            )
             return gap.apart / max(share * gap.yardstick + rounding, 1e-300)
         # Free steps: Adam turns the rounding in a gradient that should be zero into full steps.
         gradient = step.gradient.get(key)
@@ -308,9 +334,20 @@ class Diagnosis:
     def in_the_weights(self, step: Compared, bound: float) -> Finding | None:
         comparison, gaps = self.comparison, step.weights
         entries = comparison.own.entries
-        wrong = [k for k, gap in gaps.items() if not self.has_drifted and self.excess(step, k, gap, bound) > 1]
+        wrong = [
+            k
+            for k, gap in gaps.items()
+            if not self.has_drifted and self.excess(step, k, gap, bound) > 1
+        ]
         if not step.own.whole:  # copies on the ranks have no rounding between them to excuse
-            wrong += [k for k, gap in gaps.items() if k not in wrong and len(gap.found) > 1 and gap.spread > max(self.bounds.movement, 0) and gap.spread * gap.yardstick > 1e-5 * gap.size]
+            wrong += [
+                k
+                for k, gap in gaps.items()
+                if k not in wrong
+                and len(gap.found) > 1
+                and gap.spread > max(self.bounds.movement, 0)
+                and gap.spread * gap.yardstick > 1e-5 * gap.size
+            ]
         if not wrong:
             return None
         apart = [key for key in wrong if gaps[key].spread > gaps[key].error / 100]
@@ -323,13 +360,15 @@ class Diagnosis:
                     f"The buffer {names} drifts apart between the ranks: each fills or updates it by"
                     " itself. Reduce what it is computed from over the ranks.",
                 )
-            return Finding("buffer", f"The buffer {names} is the same on all ranks, but not as in one process.")
-        held = [any(p.key in step.ranks[p.rank].settings for p in comparison.pairs[k]) for k in weights]
-        if not any(held) and all(key in step.own.settings for key in weights):
-            return Finding("untrained", f"No optimizer on the ranks steps {names}.")
+            return Finding(
+                "buffer", f"The buffer {names} is the same on all ranks, but not as in one process."
+            )
         if not any(key in step.own.settings for key in weights):
             how = "differently on each rank" if apart else "otherwise than in one process"
-            return Finding("update", f"{names} is changed outside the optimizer, as a moving average is, and {how}.")
+            return Finding(
+                "update",
+                f"{names} is changed outside the optimizer, as a moving average is, and {how}.",
+            )
         how = ", and not alike on all ranks" * bool(apart)
         return Finding(
             "update",

@@ -35,7 +35,7 @@ class Entry:
     place: Place
     mark: bytes | None  # its first few starting values; None for a shard
     slice_number: int | None  # under tensor parallelism; FSDP's shards are gathered for use
-    in_ddp: bool
+    ddp: int | None  # the wrapper that it is in
     since: int  # the step in which it was first seen
 
 

@@ -16,30 +16,42 @@ def disagreement(comparison: Comparison, step: Compared, apart: list[int]) -> Fi
     parts = [part for key in apart for part in comparison.pairs[key]]
     entries = [comparison.ranks[part.rank].entries[part.key] for part in parts]
     owns = [comparison.own.entries[key] for key in apart]
-    if all(own.names[1:] for own in owns) and not any(entry.names[1:] for entry in entries):
+    is_staged = any(len(comparison.pairs[k]) < len(comparison.ranks) for k in step.gradient)
+    is_untied = is_staged or not any(entry.names[1:] for entry in entries)
+    if is_untied and all(own.names[1:] for own in owns):
         return Finding(
             "tied",
             f"{' and '.join(owns[0].names)} are one tensor in one process, and two on the ranks."
             " Each copy gets only its own part of the gradient.",
         )
-    has_ddp = any(e.in_ddp for rank in comparison.ranks for e in rank.entries.values())
-    if has_ddp and not any(entry.in_ddp for entry in entries):
+    has_ddp = any(e.ddp for rank in comparison.ranks for e in rank.entries.values())
+    if has_ddp and not any(entry.ddp for entry in entries):
         return Finding(
             "outside ddp", f"{said}: it is outside the module that DDP wraps, and is not averaged."
         )
-    passes = [is_synced for rank in step.ranks for is_synced in rank.ddp.values()]
-    if has_ddp and not all(passes):
+    passes = [
+        step.ranks[part.rank].ddp.get(entry.ddp)
+        for part, entry in zip(parts, entries, strict=True)
+        if entry.ddp
+    ]
+    if False in passes:
         return Finding(
             "no_sync", f"{said}: the step's last pass ran under no_sync(), so it was not averaged."
         )
-    if has_ddp and not passes:
+    if None in passes:
         return Finding(
             "module",
             f"{said}: the model was called through .module, or by another way round DDP's"
             " forward(), so it was not averaged.",
         )
-    if not has_ddp and all(step.gradient[key].error_of_mean < 10 * comparison.bounds.gradient for key in apart if key in step.gradient):
-        return Finding("disagree", f"{said}: each has its own, which is not averaged over the ranks.")
+    if not has_ddp and all(
+        step.gradient[key].error_of_mean < 10 * comparison.bounds.gradient
+        for key in apart
+        if key in step.gradient
+    ):
+        return Finding(
+            "disagree", f"{said}: each has its own, which is not averaged over the ranks."
+        )
     return Finding("disagree", f"{said}: it is not synchronised, or it is changed afterwards.")
 
 
@@ -76,14 +88,22 @@ def clipping(comparison: Comparison, step: Compared, bound: float) -> Finding | 
                 " of its own part of them.",
             )
         return Finding("unknown", "The gradients agree before clipping, and not at the update.")
-    if (step.own.clip is None) != (limits == {None}) and common_scale(step.gradient.values(), bound):
-        side = "one process" if step.own.clip is not None else "the ranks"
-        return Finding("clipped", f"The gradients are clipped otherwise: only {side} called torch's clipping.")
+    if (step.own.clip is None) != (limits == {None}):
+        if scale := common_scale(step.gradient.values(), bound):
+            side = "the ranks call" if step.own.clip is None else "one process calls"
+            return Finding(
+                "clipped",
+                f"All gradients are {scale:.3g} x one process's, and only {side} torch's function"
+                " to clip them. The other run clips by another norm, or not at all.",
+            )
     return None
 
 
 def is_split(comparison: Comparison) -> bool:
-    return any(len({p.place for p in parts}) > 1 or len(parts) < len(comparison.ranks) for parts in comparison.pairs.values())
+    return any(
+        len({p.place for p in parts}) > 1 or len(parts) < len(comparison.ranks)
+        for parts in comparison.pairs.values()
+    )
 
 
 def is_scaled_by_rank(comparison: Comparison, step: Compared, bound: float) -> bool:
@@ -92,7 +112,10 @@ def is_scaled_by_rank(comparison: Comparison, step: Compared, bound: float) -> b
     pieces = defaultdict(list)
     for key, gap in step.gradient.items():
         for part in comparison.pairs[key]:
-            cut = [(v.reshape(-1) if part.place.flat else v)[part.place.region] for v in (gap.expected, gap.found[0])]
+            cut = [
+                (v.reshape(-1) if part.place.flat else v)[part.place.region]
+                for v in (gap.expected, gap.found[0])
+            ]
             pieces[part.rank].append(Gap(cut[0], cut[1:], gap.yardstick))
     return all(common_scale(gaps, bound) for gaps in pieces.values())
 
@@ -107,7 +130,8 @@ def first_layer_off(comparison: Comparison, step: Compared) -> tuple[int | None,
             if part.key in (rank := step.ranks[part.rank]).outputs
         ]
         counts, totals = (sum(sums[n] for sums in found) for n in (0, 1))
-        if counts and counts % count == 0 and total:
+        is_partial = counts > count and any(part.by_hand for part in comparison.pairs.get(key, []))
+        if counts and counts % count == 0 and total and not is_partial:
             has_compared = True
             if not abs(totals * count / counts / total - 1) <= comparison.bounds.gradient / 10:
                 return key, True
@@ -163,6 +187,16 @@ def gradient_finding(
     comparison: Comparison, step: Compared, batches: list[Batches], last: Gaps, bound: float
 ) -> Finding:
     """From the evidence that leaves the least doubt, to that which leaves the most."""
+    if idle := [
+        key
+        for key, gap in step.gradient.items()
+        if gap.size and not any(p.key in step.ranks[p.rank].settings for p in comparison.pairs[key])
+    ]:
+        return Finding(
+            "untrained",
+            f"No optimizer on the ranks holds {comparison.names(idle)}. Make the optimizer after the"
+            " model is wrapped or sharded, from model.parameters().",
+        )
     if finding := clipping(comparison, step, bound):
         return finding
     early = [key for key, gap in step.unclipped.items() if gap.spread > bound]
@@ -170,12 +204,15 @@ def gradient_finding(
         return Finding(
             "clipped", "Each rank clips its own gradient before they are averaged. Average first."
         )
-    gaps = step.unclipped if any(g.error > bound for g in step.unclipped.values()) else step.gradient
+    gaps = (
+        step.unclipped if any(g.error > bound for g in step.unclipped.values()) else step.gradient
+    )
     wrong = [key for key, gap in gaps.items() if gap.error > bound]
     names, entries = comparison.names(wrong), comparison.own.entries
     if any(math.isinf(gaps[key].error) for key in wrong):
         return Finding("not finite", f"The gradient of {names} is not finite on the ranks.")
-    if apart := [key for key in wrong if gaps[key].spread > bound]:
+    layer, has_forward = first_layer_off(comparison, step)
+    if layer is None and (apart := [key for key in wrong if gaps[key].spread > bound]):
         return disagreement(comparison, step, apart)
     if scale := common_scale(gaps.values(), bound):
         when = ", before clipping," * (gaps is step.unclipped)
@@ -188,23 +225,38 @@ def gradient_finding(
         )
     if last.keys() == gaps.keys() and all(
         gaps[k].expected.shape == last[k].expected.shape
-        and gaps[k].relative(distance(gaps[k].found[0] - last[k].found[0], gaps[k].expected)) <= 3 * bound
+        and gaps[k].relative(distance(gaps[k].found[0] - last[k].found[0], gaps[k].expected))
+        <= 3 * bound
         for k in gaps
     ):
-        return Finding("stale", "The ranks' gradients still hold the last step's. Call zero_grad().")
-    if step.own.whole and all(fits_bfloat16(gaps[k].found[0]) and gaps[k].error < 0.05 for k in wrong):
+        return Finding(
+            "stale", "The ranks' gradients still hold the last step's. Call zero_grad()."
+        )
+    if step.own.whole and all(
+        fits_bfloat16(gaps[k].found[0]) and gaps[k].error < 0.05 for k in wrong
+    ):
         if not all(fits_bfloat16(gaps[key].expected) for key in wrong):
             return Finding(
                 "rounded",
                 "The ranks' gradients are rounded to 16 bits, and one process's are not: they are"
                 " sent in low precision. If that is meant, pass --bound 0.02.",
             )
-    layer, has_forward = first_layer_off(comparison, step)
     order = list(step.own.outputs)
-    norms = [keys[k] for keys, rank in zip(comparison.keys, step.ranks, strict=True) for k in rank.batch_norm if k in keys]
+    norms = [
+        keys[k]
+        for keys, rank in zip(comparison.keys, step.ranks, strict=True)
+        for k in rank.batch_norm
+        if k in keys
+    ]
     norms.sort(key=lambda key: order.index(key) if key in order else len(order))
-    is_shared_out = not batches or any(len(b.shares) > 1 or len(b.own) != len(next(iter(b.ranks.values()))) for b in batches)
-    if norms and is_shared_out and (layer is None or norms[0] not in order[order.index(layer) + 1 :]):
+    is_shared_out = not batches or any(
+        len(b.shares) > 1 or len(b.own) != len(next(iter(b.ranks.values()))) for b in batches
+    )
+    if (
+        norms
+        and is_shared_out
+        and (layer is None or norms[0] not in order[order.index(layer) + 1 :])
+    ):
         return Finding(
             "batch norm",
             f"BatchNorm ({layer_name(comparison, norms[0])}) takes its statistics from each rank's"
@@ -217,7 +269,8 @@ def gradient_finding(
             "With the same weights and inputs, the forward pass first differs at the output of"
             f" {layer_name(comparison, layer)}. Look there and just before it, for a missing"
             " collective, or for something that is computed over the batch."
-            + f" The buffer {comparison.names(buffers)} differs too." * bool(buffers),
+            + f" The buffer {comparison.names(buffers)} differs too."
+            * bool(buffers),
         )
     if finding := in_the_loss(batches, bound):
         return finding
@@ -226,12 +279,12 @@ def gradient_finding(
         how = f": it is {scale:.3g} x one process's" if scale else ""
         how = how if any(gaps[key].found[0].any() for key in wrong) else ": the ranks have none"
         last_used = [key for key in order if key in wrong][-1:] if len(wrong) > 2 else []
-        first = "".join(f" Going backward, it begins at {layer_name(comparison, k)}." for k in last_used)
+        first = "".join(
+            f" Going backward, it begins at {layer_name(comparison, k)}." for k in last_used
+        )
         return Finding("tensor", f"Only the gradient of {names} is off{how}.{first}")
     known = " The layers' outputs agree, so look at the loss and at how gradients are combined."
-    return Finding(
-        "unknown", "The evidence does not single out a cause." + known * has_forward
-    )
+    return Finding("unknown", "The evidence does not single out a cause." + known * has_forward)
 
 
 def layer_name(comparison: Comparison, key: int) -> str:

@@ -121,7 +121,9 @@ def first_error(log: Path) -> tuple[list[str], str | None]:
     errors = (n for n in range(begin, len(lines)) if ERROR.search(lines[n]))
     lines = lines[: next(errors, len(lines)) + 1]
     library = re.compile(r"/lib/python|-packages/|/checker/record/|/bin/torchrun|^<")
-    frames = re.findall(r'File "(.*)", line (\d+).*\n(?:\[rank\d+\]:)?(.*)', "\n".join(lines[begin:]))
+    frames = re.findall(
+        r'File "(.*)", line (\d+).*\n(?:\[rank\d+\]:)?(.*)', "\n".join(lines[begin:])
+    )
     own = [f"{Path(f).name}:{n}: {code.strip()}" for f, n, code in frames if not library.search(f)]
     return lines[-8:], own[-1] if own else None
 
@@ -148,7 +150,9 @@ def record(command: Command, label: str, plan: Plan, seconds: float) -> Run:
                     continue
                 looked = time.monotonic()
                 if shutil.disk_usage(folder).free < LAST_DISK:
-                    raise CannotCompare(f"{folder.parents[1]} is nearly full. Set TMPDIR elsewhere.")
+                    raise CannotCompare(
+                        f"{folder.parents[1]} is nearly full. Set TMPDIR elsewhere."
+                    )
                 if is_stuck := is_deadlocked(folder):
                     trouble = f"{label} hangs: its ranks wait for each other."
                 elif looked - began > seconds:
@@ -164,12 +168,16 @@ def record(command: Command, label: str, plan: Plan, seconds: float) -> Run:
     processes = read_processes(folder)
     places = where(processes, now)
     if trouble:
-        is_stuck = is_stuck or len({process.count for process in processes}) > 1
+        written = max((path.stat().st_mtime for path in folder.glob("process-*/steps")), default=0)
+        is_still = time.time() - written > seconds / 2  # and not merely slow
+        is_stuck = is_stuck or (is_still and len({process.count for process in processes}) > 1)
         trouble += places
     elif status and not has_enough(folder):
         lines, own = first_error(folder / "log")
         # A rank that was killed, as for want of memory, also closes its connections.
-        has_left = any(process.ended for process in processes) or "EnforceNotMet" in lines[-1:]
+        has_left = any(process.ended for process in processes) or "EnforceNotMet" in "".join(
+            lines[-1:]
+        )
         is_stuck = has_left and bool(LOST_PEER.search("".join(lines[-1:])))
         at = f", at {own}" if own else ":"
         trouble = "\n    ".join([f"{label} ended with status {status}{at}", *lines])

@@ -78,7 +78,7 @@ def pair(
             pairs[whole.key].append(part_of(whole, entry, rank.rank))
     for key, parts in pairs.items():  # a stage may keep the other stages' layers, and not use them
         used = [part for part in parts if part.key in ranks[part.rank].live]
-        pairs[key] = [part for part in used or parts if part.place.size]
+        pairs[key] = used or parts
     return pairs
 
 

@@ -21,6 +21,15 @@ def hashes(call: Call, pad: int) -> list[int]:
     return call["hashes"].tolist()
 
 
+def overlap(repeats: int, read: int) -> Finding:
+    return Finding(
+        "overlap",
+        f"The ranks' shares overlap: {repeats} of the {read} samples that they read are repeats,"
+        " which one process does not have. All ranks must shuffle with one seed, and each then take"
+        " its own part, as DistributedSampler does.",
+    )
+
+
 @dataclass
 class Batches:
     """One step's calls of one model, in one process and on each rank that has that model."""
@@ -86,11 +95,7 @@ class Batches:
                 f" and one process reads {wanted}. A loader's batch size is for one rank.",
             )
         if repeats := self.repeats():
-            return Finding(
-                "overlap",
-                f"The ranks' shares overlap: {repeats} of their {read} samples are read by more"
-                " than one rank. Do they shuffle with different seeds before they split the data?",
-            )
+            return overlap(repeats, read)
         return Finding(
             "data",
             f"The data differs: {(self.read & self.wanted).total()} of the ranks' {read} samples"
@@ -118,7 +123,8 @@ def batches_in(comparison: Comparison, step: Compared) -> list[Batches]:
 
 def epoch_findings(comparison: Comparison) -> dict[int, Finding]:
     """By step. The one process is fed the ranks' order, so the order's own faults are sought here."""
-    theirs, found = [training_epochs(rank) for rank in comparison.ranks], {}
+    shards = comparison.own.facts["shard"]
+    theirs, found = [training_epochs(rank, shards) for rank in comparison.ranks], {}
     earlier: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
     for name, (own, *_) in training_epochs(comparison.own).items():
         epochs = [by_name[name][0] for by_name in theirs if name in by_name]
@@ -160,12 +166,7 @@ def coverage_finding(
     repeats, repeats_wanted = len(read) - different, len(wanted) - different_wanted
     filling = max(0, len(read) - len(wanted)) if len(read) - len(wanted) < batch else 0
     if repeats > filling and not repeats_wanted:
-        return Finding(
-            "overlap",
-            f"The ranks' shares overlap: in this epoch they read {len(read)} samples, of which only"
-            f" {different} are different, and one process reads {len(wanted)}. All ranks must"
-            " shuffle with one seed, and each then take its own part, as DistributedSampler does.",
-        )
+        return overlap(repeats, len(read))
     if abs(len(read) - len(wanted)) >= batch:
         return Finding(
             "epoch",

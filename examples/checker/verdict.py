@@ -108,7 +108,9 @@ def figures_of(diagnosis: Diagnosis) -> dict[str, Any]:
         "samples": diagnosis.samples,
         "precision": diagnosis.bounds.precision,
         "bound": diagnosis.bounds.gradient,
-        "gradient_error": diagnosis.off_by[1] if diagnosis.off_by else diagnosis.worst or diagnosis.drift,
+        "gradient_error": diagnosis.off_by[1]
+        if diagnosis.off_by
+        else diagnosis.worst or diagnosis.drift,
         "batch_share": diagnosis.batch_share,
         "weights_share": max(held.values(), default=0) / max(total, 1),
     }

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.utils._device import _device_constructors
 
@@ -34,6 +35,12 @@ def attach() -> Session:
         if torch.initial_seed() == seed:
             session.say_once("unseeded", True)
 
+    def hold_groups(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """Freeing a gloo group just after its last collective can deadlock the process."""
+        session.groups += dist.distributed_c10d._world.pg_map
+        original(*args, **kwargs)
+
+    around(dist, "destroy_process_group", hold_groups)
     around(nn.Module, "__init__", note_module)
     around(nn.Module, "__setstate__", note_module)  # a copy, such as a moving average
     _device_constructors()  # `with torch.device(...)` must know torch's functions, and not ours

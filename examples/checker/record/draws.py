@@ -22,7 +22,8 @@ from .session import Session
 from .tensors import as_array
 
 SEED = 20_240_229
-TORCH = ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like")
+TORCH = ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "randperm")
+WHOLE_NUMBERS = ("randint", "randint_like", "randperm")
 NUMPY = ("rand", "randn", "randint")
 
 
@@ -69,12 +70,16 @@ class Draws:
         session = self.session
         return session.has_optimizer and not (session.is_over or session.is_loading)
 
-    def bernoulli(self, original: Callable[..., Any], chances: Tensor, *args: Any, **kw: Any) -> Any:
+    def bernoulli(
+        self, original: Callable[..., Any], chances: Tensor, *args: Any, **kw: Any
+    ) -> Any:
         if args or kw or not self.is_listening:
             return original(chances, *args, **kw)
         return (torch.rand(chances.shape, device=chances.device) < chances).to(chances.dtype)
 
-    def fill_bernoulli(self, original: Callable[..., Any], out: Tensor, p: Any = 0.5, **kw: Any) -> Any:
+    def fill_bernoulli(
+        self, original: Callable[..., Any], out: Tensor, p: Any = 0.5, **kw: Any
+    ) -> Any:
         if kw or not self.is_listening:
             return original(out, p, **kw)
         return out.copy_(torch.rand(out.shape, device=out.device) < p)
@@ -88,7 +93,7 @@ class Draws:
         while frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
         own = np.atleast_1d(as_array(result) if isinstance(result, Tensor) else result).copy()
-        limits = [a for a in args[:2] if isinstance(a, int)] if "int" in name else []
+        limits = [a for a in args[:2] if isinstance(a, int)] if name in WHOLE_NUMBERS else []
         limits += [kwargs[word] for word in ("low", "high") if isinstance(kwargs.get(word), int)]
         kind = (name, *limits, own.shape[1:], own.dtype.str, torch.is_grad_enabled())
         line, session = line_of(frame), self.session
@@ -98,7 +103,11 @@ class Draws:
         if self.bytes_left < 0:
             session.fact("out of draws", session.taken)
         pool = self.pools.get((line, kind), self.pools.get(kind))
-        if pool and own.size and (given := self.take(pool, own, kwargs.get("generator"))) is not None:
+        if (
+            pool
+            and own.size
+            and (given := self.take(pool, own, kwargs.get("generator"))) is not None
+        ):
             if not np.array_equal(given, own):
                 session.say_once("fed draws", line)
             if isinstance(result, Tensor):

@@ -21,7 +21,9 @@ def switch_off_dropout(session: Session) -> None:
             session.step.dropout.add(float(rate))
 
     def drop(default: bool, _: Any, input: Any, p: float = 0.5, *args: Any, **kwargs: Any) -> Any:
-        note(p if (args[0] if args else kwargs.get("training", kwargs.get("train", default))) else 0)
+        note(
+            p if (args[0] if args else kwargs.get("training", kwargs.get("train", default))) else 0
+        )
         return input
 
     def attend(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from .tensors import local
 
 class Follower:
     def __init__(self, folder: Path) -> None:
-        self.ranks = read_processes(folder)
+        self.folder, self.ranks = folder, read_processes(folder)
         self.coming = zip(*(rank.steps() for rank in self.ranks), strict=False)
         self.pairs: Pairs = {}
         self.steps: tuple[Step, ...] = ()

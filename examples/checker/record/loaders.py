@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, IterableDataset, Subset, get_worker_info
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -26,6 +27,7 @@ from .passes import random_state
 from .patching import around
 from .pulse import rank_and_size
 from .session import Session
+from .tensors import as_array
 
 AHEAD, AHEAD_IF_ENDLESS = 2**21, 2**16  # indices that are read at the start of an epoch
 
@@ -37,6 +39,17 @@ def unwrapped(dataset: Any) -> tuple[Any, np.ndarray | None]:
         inner = np.asarray(dataset.indices)
         dataset, indices = dataset.dataset, inner if indices is None else inner[indices]
     return dataset, indices
+
+
+def sample_name(rank: int, sample: Any) -> str:
+    """For a file, by which the one process can tell a sample that this rank has read."""
+    digest = hashlib.sha256()
+    for leaf in tree_leaves(sample):
+        if isinstance(leaf, torch.Tensor | np.ndarray):
+            digest.update((leaf if isinstance(leaf, np.ndarray) else as_array(leaf)).tobytes())
+        else:
+            digest.update(repr(leaf).encode())
+    return f"sample-{rank}-{digest.hexdigest()[:16]}"
 
 
 class Order:
@@ -98,7 +111,9 @@ class Loaders:
         around(_BaseDataLoaderIter, "__next__", self.next_batch)
         around(_MapDatasetFetcher, "fetch", self.fetch)
 
-    def note_loader(self, original: Callable[..., None], loader: Any, *args: Any, **kw: Any) -> None:
+    def note_loader(
+        self, original: Callable[..., None], loader: Any, *args: Any, **kw: Any
+    ) -> None:
         original(loader, *args, **kw)
         if isinstance(loader.dataset, Sized) and not isinstance(loader.dataset, IterableDataset):
             self.name_of(unwrapped(loader.dataset)[0])
@@ -108,7 +123,9 @@ class Loaders:
         kind = type(dataset).__name__, len(dataset)
         known = self.datasets.setdefault(kind, [])
         if not any(other() is dataset for other in known):
-            known.append(weakref.ref(dataset) if hasattr(dataset, "__weakref__") else lambda: dataset)
+            known.append(
+                weakref.ref(dataset) if hasattr(dataset, "__weakref__") else lambda: dataset
+            )
         return *kind, next(n for n, other in enumerate(known) if other() is dataset)
 
     def begin(self, dataset: Any, batches: list[list[Any]], complete: bool) -> Any:
@@ -130,6 +147,8 @@ class Loaders:
 
     def feed(self, dataset: Any, epoch: Any, own: list[list[Any]]) -> list[list[Any]]:
         name = epoch and (epoch["dataset"], epoch["step"])
+        if epoch and self.theirs and not any(name in epochs for epochs in self.theirs):
+            self.look_for_shards(dataset, epoch)
         if not (found := [epochs[name] for epochs in self.theirs if name in epochs]):
             return own
         turn, self.begun[name] = self.begun[name], self.begun[name] + 1
@@ -157,6 +176,45 @@ class Loaders:
             fed.append(given)
         return fed
 
+    def look_for_shards(self, dataset: Any, epoch: Any) -> None:
+        """Each rank may have made a data set of its own part, such as data[rank::ranks]."""
+        follower, root = self.session.follower, unwrapped(dataset)[0]
+        names = [
+            [
+                name
+                for name, step in epochs
+                if (name[0], step) == (epoch["dataset"][0], epoch["step"])
+            ]
+            for epochs in self.theirs
+        ]
+        if (
+            not follower
+            or not all(names)
+            or not 0 <= len(root) - sum(n[0][1] for n in names) < len(names)
+        ):
+            return
+        parts, seen = (
+            [name for name, *_ in names],
+            {p.name for p in follower.folder.glob("sample-*")},
+        )
+        in_turn = [(rank, len(parts)) for rank in range(len(parts))]
+        in_runs = [(sum(part[1] for part in parts[:rank]), 1) for rank in range(len(parts))]
+        for places in (in_turn, in_runs):
+            shards = [(r, parts[r], epoch["dataset"], *place) for r, place in enumerate(places)]
+            firsts = [
+                int(e[part, epoch["step"]][0]["indices"][0])
+                for e, part in zip(self.theirs, parts, strict=True)
+            ]
+            if all(
+                (at := first + stride * firsts[rank]) < len(root)
+                and sample_name(rank, root[at]) in seen
+                for rank, _, _, first, stride in shards
+            ):
+                for shard in shards:
+                    self.session.fact("shard", shard)
+                self.theirs = [training_epochs(rank, shards) for rank in follower.ranks]
+                return
+
     def next_batch(self, original: Callable[..., Any], iterator: Any) -> Any:
         order, session = iterator._index_sampler, self.session
         if isinstance(order, Order) and order.epoch and not session.is_over:
@@ -176,7 +234,7 @@ class Loaders:
         """Random augmentation is seeded by the sample, so it is the same wherever that is loaded."""
         if not fetcher.auto_collation or not all(isinstance(i, int | np.integer) for i in indices):
             return original(fetcher, indices)
-        collate, fetcher.collate_fn = fetcher.collate_fn, list
+        collate, fetcher.collate_fn = fetcher.collate_fn, lambda samples: samples
         self.session.is_loading = True
         try:
             if not hasattr(fetcher, "inner_indices"):  # nothing random has been seen so far
@@ -185,9 +243,18 @@ class Loaders:
                     fetcher.inner_indices = unwrapped(fetcher.dataset)[1]
                     self.note_augmentation(used)
             if hasattr(fetcher, "inner_indices"):
-                samples = self.fetch_seeded(lambda index: original(fetcher, [index])[0], fetcher, indices)
+                samples = self.fetch_seeded(
+                    lambda index: original(fetcher, [index])[0], fetcher, indices
+                )
         finally:
             fetcher.collate_fn, self.session.is_loading = collate, False
+        if (
+            not self.session.written
+            and isinstance(samples, list)
+            and not hasattr(fetcher, "has_named")
+        ):
+            fetcher.has_named = True
+            (self.session.folder / sample_name(rank_and_size()[0], samples[0])).touch()
         return collate(samples)
 
     def fetch_seeded(self, load: Callable[[int], Any], fetcher: Any, indices: Any) -> list[Any]:

@@ -60,13 +60,13 @@ class Passes:
         around(nn.Module, "_call_impl", self.call)
         around(torch.autograd, "backward", self.backward)
 
-    def call(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kw: Any) -> Any:
+    def call(
+        self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kw: Any
+    ) -> Any:
         session = self.session
         if session.is_over:
             return original(module, *args, **kw)
-        if session.depth:
-            output = original(module, *args, **kw)
-        elif next(module.parameters(), None) is None:
+        if session.depth or next(module.parameters(), None) is None:
             output = original(module, *args, **kw)
         else:
             output = self.call_model(partial(original, module, *args, **kw), module, (args, kw))
@@ -91,7 +91,10 @@ class Passes:
         if before and before[1] == session.draws and before[0] != random_state():
             session.say_once("random", f"the forward pass of {type(model).__name__}")
         results = tensors_in(output)
-        self.results = [*self.results[-16:], *(weakref.ref(local(t).untyped_storage()) for t in results)]
+        self.results = [
+            *self.results[-16:],
+            *(weakref.ref(local(t).untyped_storage()) for t in results),
+        ]
         if call:
             for result in (result for result in results if result.requires_grad):
                 result.register_hook(partial(self.count_call, call))
@@ -187,7 +190,9 @@ class Passes:
         for leaf in leaves if session.written else []:
             if id(leaf) in session.catalogue.held_by or leaf.grad is None or not has_values(leaf):
                 continue
-            if hasattr(leaf, "_fqns") or (session.catalogue.has_fsdp and type(leaf) is nn.Parameter):
+            if hasattr(leaf, "_fqns") or (
+                session.catalogue.has_fsdp and type(leaf) is nn.Parameter
+            ):
                 continue  # what FSDP has gathered
             values = as_array(local(leaf).reshape(-1)[:4096]).tobytes()
             earlier, step, old = self.leaves.get(id(leaf), (lambda: None, 0, b""))

@@ -54,6 +54,7 @@ class Session:
         self.depth = 0  # of calls into modules, and into backward
         self.in_backward = self.is_loading = False
         self.draws = 0
+        self.groups: list[Any] = []
         # These name modules, which get their keys only when the step is written.
         self.called: dict[int, nn.Module] = {}
         self.outputs: dict[int, list[float]] = {}
@@ -217,3 +218,4 @@ class Session:
         if not self.is_over and (self.writer or self.has_optimizer):
             self.is_over = True
             self.open().end("ended")
+            time.sleep(0.05 * bool(self.groups))  # gloo's threads abort an exit that overtakes them

@@ -106,7 +106,9 @@ def of_flat_parameter(flat: Any, paths: dict[int, str]) -> Iterator[Found]:
                 return None if view.grad is None else view.grad.data.view(-1)
             return None if flat.grad is None else flat.grad.data[span]
 
-        place = Place(tuple(flat._shapes[number]), (shard.intra_param_start_idx or 0,), (size,), True)
+        place = Place(
+            tuple(flat._shapes[number]), (shard.intra_param_start_idx or 0,), (size,), True
+        )
         uses = [(info.module, info.param_name)] + [
             (tied.module, tied.param_name)
             for tied in flat._shared_param_infos
@@ -172,7 +174,7 @@ class Catalogue:
         everything = [module for model in models for module in model.modules()]
         fsdp = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
         in_ddp, under_fsdp = (
-            {id(inner) for m in everything if isinstance(m, kind) for inner in m.modules()}
+            {id(inner): id(m) for m in everything if isinstance(m, kind) for inner in m.modules()}
             for kind in (nn.parallel.DistributedDataParallel, fsdp)
         )
         self.has_fsdp = bool(under_fsdp)
@@ -186,14 +188,14 @@ class Catalogue:
                 model = inner[0]
             for uses in groups.values():
                 owner = id(uses[0].module)
-                self.add(uses, type(model).__name__, step, owner in in_ddp, owner in under_fsdp)
+                self.add(uses, type(model).__name__, step, in_ddp.get(owner), owner in under_fsdp)
         for parameter in unknown:
             if id(parameter) not in self.held_by:
                 name = f"a tensor of shape {list(parameter.shape)} outside the modules"
-                self.add([of_parameter(None, name, parameter)], "", step, False, False)
+                self.add([of_parameter(None, name, parameter)], "", step, None, False)
         return list(self.slots.values())[known:]
 
-    def add(self, uses: list[Found], model: str, step: int, in_ddp: bool, fsdp: bool) -> None:
+    def add(self, uses: list[Found], model: str, step: int, ddp: int | None, fsdp: bool) -> None:
         first = uses[0]
         if first.identity in self.slots:
             return
@@ -208,7 +210,7 @@ class Catalogue:
             place=place,
             mark=as_array(local(values).reshape(-1)[:16]).tobytes() if is_plain else None,
             slice_number=slice_number(first.tensor, fsdp),
-            in_ddp=in_ddp,
+            ddp=ddp,
             since=step,
         )
         self.slots[first.identity] = slot = Slot(entry, first.values, first.gradient)

@@ -14,6 +14,7 @@ from torch.optim.optimizer import (
 
 from .patching import around
 from .session import Session
+from .tensors import local
 
 Original = Callable[..., Any]
 
@@ -21,7 +22,7 @@ Original = Callable[..., Any]
 class Updates:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.count = 0
+        self.count, self.is_idle = 0, False
 
     def install(self) -> None:
         register_optimizer_step_pre_hook(self.before_step)
@@ -52,8 +53,10 @@ class Updates:
 
     def before_step(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        self.is_idle = not callable(closure) and self.has_nothing_to_apply(optimizer)
         if not callable(closure):
-            self.session.before_update(optimizer)
+            if not self.is_idle:
+                self.session.before_update(optimizer)
             return None
         calls = 0
 
@@ -71,8 +74,15 @@ class Updates:
             return args, {**kwargs, "closure": watched}
         return (args[0], watched, *args[2:]), kwargs
 
+    def has_nothing_to_apply(self, optimizer: Optimizer) -> bool:
+        """Libraries take a step with no gradients, to make the optimizer create its state."""
+        if self.session.step.backwards or self.session.is_over:
+            return False
+        gradients = (p.grad for group in optimizer.param_groups for p in group["params"])
+        return not any(local(gradient).any() for gradient in gradients if gradient is not None)
+
     def after_step(self, *_: Any) -> None:
-        self.session.has_stepped = True
+        self.session.has_stepped |= not self.is_idle
         self.count += 1
 
     def scale(self, original: Original, scaler: Any, outputs: Any) -> Any:

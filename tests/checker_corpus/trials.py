@@ -1,0 +1,50 @@
+"""Checks the faults of kinds.toml, their fixed twins and the right trainings. Prints JSON lines.
+
+python trials.py MUTATION [NAME...]
+"""
+
+import json
+import sys
+import tomllib
+from dataclasses import asdict
+from pathlib import Path
+
+from checker.checking import Options, check
+from forked import command
+
+HERE = Path(__file__).parent
+KINDS = tomllib.loads((HERE / "kinds.toml").read_text())
+# What a kind's own set-up leaves open. With keep=0, only sketches are compared.
+MUTATIONS = [
+    "seed=0 net=mlp optimizer=adamw layout=ddp ranks=2",
+    "seed=1 net=conv optimizer=sgd layout=fsdp ranks=2",
+    "seed=2 net=attention optimizer=rmsprop layout=hand ranks=3 dropout",
+    "seed=3 net=attention optimizer=adamw layout=ddp ranks=2 keep=0",
+]
+
+
+def trial(words):
+    settings = dict(word.partition("=")[::2] for word in words)
+    if settings["layout"] == "slices":  # a slice that is cut by hand cannot be sketched
+        settings.pop("keep", None)
+    options = Options(keep=float(settings.get("keep", Options.keep)), time_limit=40)
+    script = HERE / "training.py"
+    commands = command(script, *words), command(script, *words, ranks=int(settings["ranks"]))
+    return asdict(check(*commands, options))
+
+
+def trials(mutation, names):
+    common, twins = MUTATIONS[mutation].split(), {}
+    for name in names or [*KINDS["faults"], *KINDS["right"]]:
+        if name in KINDS["right"]:
+            yield {"name": name, "right": trial(common + KINDS["right"][name].split())}
+            continue
+        setup = KINDS["faults"][name]["setup"]
+        words = common + setup.split()
+        twins[setup] = twins.get(setup) or trial(words)
+        yield {"name": name, "faulty": trial([*words, f"+{name}"]), "right": twins[setup]}
+
+
+if __name__ == "__main__":
+    for result in trials(int(sys.argv[1]), sys.argv[2:]):
+        print(json.dumps(result), flush=True)
