@@ -1,108 +1,126 @@
-"""What check_training.py says of many right and wrong trainings, and the memory that it takes."""
+"""What the checker says of a corpus of faults, how long it takes, and the memory that it needs.
+
+With names of parts as arguments, it measures only those, and keeps the other figures.
+"""
 
 import json
 import os
 import re
-import shutil
+import shlex
 import sys
 import tempfile
-from importlib import import_module
+import tomllib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from measuring import BOOK, output_of, save_results, seconds_of, torchrun
 
-from measuring import BOOK, output_of, save_results, torchrun
-from shardbook.pack import unpack
-
-LARGE = """
-import os, torch, torch.distributed as dist, watch
-rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-torch.manual_seed(0)
-model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, bias=False) for _ in range(26)))
-for layer in model:
-    torch.nn.init.normal_(layer.weight, std=2048**-0.5)
-if ranks > 1:
-    dist.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(model)
-
-def note_peak(*_):
-    with open(os.environ["PEAKS"], "a") as file:
-        file.write(next(line for line in open("/proc/self/status") if "VmHWM" in line))
-
-leave = os._exit
-os._exit = lambda status: (note_peak(), leave(status))
-watch.watch(model)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-for rows in torch.randn(3, 4, 2048):
-    model(rows[rank::ranks]).square().mean().backward()
-    optimizer.step()
-    optimizer.zero_grad()
-note_peak()
-"""
-LARGE_PARAMETERS = 26 * 2048**2
+HERE, CORPUS = Path(__file__).parent, BOOK.root / "tests/checker_corpus"
+KINDS = tomllib.loads((CORPUS / "kinds.toml").read_text())
+MUTATIONS = range(len(KINDS["mutations"]))
+SIZES = {  # layout, width, blocks, samples, steps
+    "small": ("ddp", 64, 2, 16, 200),
+    "medium": ("ddp", 512, 4, 16, 10),
+    "large": ("fsdp", 2048, 20, 2, 2),
+}
+WITH_PEAK = (
+    "import atexit, runpy; atexit.register(lambda: print(open('/proc/self/status').read()));"
+    " runpy.run_module('checker.cli')['main']()"
+)
 
 
-def run_variants() -> dict[str, Any]:
-    """For each training, the tool's findings, and its errors against one process."""
-    with tempfile.TemporaryDirectory() as name, np.errstate(all="ignore"):
-        work = Path(name)
-        tool, silent = (unpack(BOOK, BOOK.example(n), work) for n in ("check_your_own", "silent"))
-        for file in (tool / "watch.py", silent / "gradients.py"):
-            shutil.copy(file, work)
-        shutil.copytree(BOOK.root / "examples/common", work / "common")
-        script = shutil.copy(Path(__file__).with_name("watched_variants.py"), work)
-        output_of(*torchrun(2), script, work / "seen", cwd=work)
-
-        sys.path.append(str(tool))
-        checker, results = import_module("check_training"), {}
-        for folder in sorted((work / "seen").iterdir()):
-            sides = (checker.Recording(folder / side, side) for side in ("alone", "ranks"))
-            comparison = checker.Comparison(*sides)
-            findings = comparison.findings()
-            moves = [d.error for d in comparison.differences("final").values()]
-            results[folder.name] = {
-                "findings": dict(findings),
-                "precision": comparison.precision,
-                "gradient_error": min(comparison.worst, 1e9),  # JSON has no infinity
-                "movement_error": min(max(moves), 1e9),
-            }
-            if (curve := folder / "losses.json").exists():
-                results[folder.name]["losses"] = json.loads(curve.read_text())
-        return results
+def rounding() -> Any:
+    return json.loads(output_of(*torchrun(2), HERE / "rounding_errors.py", cwd=BOOK.root))
 
 
-def large_model() -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as name:
-        tool = unpack(BOOK, BOOK.example("check_your_own"), Path(name))
-        (tool / "large.py").write_text(LARGE)
-        os.environ["PEAKS"] = str(peaks := tool / "peaks")
-        output_of(sys.executable, "large.py", cwd=tool)
-        commands = [f"{sys.executable} large.py", " ".join([*torchrun(2), "large.py"])]
-        with_peak = (
-            "import atexit, runpy;"
-            " atexit.register(lambda: print(open('/proc/self/status').read()));"
-            " runpy.run_path('check_training.py', run_name='__main__')"
-        )
-        output = output_of(sys.executable, "-c", with_peak, *commands, cwd=tool)
-        plain, watched, *_, comparing = (
-            int(kilobytes) * 1024
-            for kilobytes in re.findall(r"VmHWM:\s+(\d+)", peaks.read_text() + output)
-        )
+def corpus(mutation: int) -> dict[str, Any]:
+    """For each training, the verdicts. The first mutation's words are quoted on the pages."""
+    output, found = output_of(sys.executable, "trials.py", str(mutation), cwd=CORPUS), {}
+    for result in map(json.loads, output.splitlines()):
+        found[result["name"]] = entry = {"right": result["right"]["word"]}
+        if faulty := result.get("faulty"):
+            cause, text = [*faulty["findings"], (None, faulty["summary"])][0]
+            entry.update(faulty=faulty["word"], cause=cause, step=faulty["figures"].get("steps"))
+            entry.update({"says": text} if mutation == 0 else {})
+    return found
+
+
+def totals(results: dict[str, Any]) -> dict[str, Any]:
+    trials = [item for n in MUTATIONS for item in results.get(f"corpus_{n}", {}).items()]
+    faults = [(KINDS["faults"][name], trial) for name, trial in trials if "faulty" in trial]
+    rights = {  # kinds with the same set-up share their twin
+        (n, KINDS["faults"][name]["setup"] if "faulty" in trial else name): trial["right"]
+        for n in MUTATIONS
+        for name, trial in results.get(f"corpus_{n}", {}).items()
+    }
+    named = [trial["cause"] == kind["cause"] for kind, trial in faults]
+    unnamed = [trial["cause"] in ("unknown", None) for _, trial in faults]
     return {
-        "parameters": LARGE_PARAMETERS,
-        "plain_bytes": plain,
-        "watched_bytes": watched,
-        "comparing_bytes": comparing,
+        "kinds": len(KINDS["faults"]),
+        "reported_kinds": sum("report" in kind for kind in KINDS["faults"].values()),
+        "mutations": sum(f"corpus_{n}" in results for n in MUTATIONS),
+        "faulty": len(faults),
+        "caught": sum(trial["faulty"] == "DIFFERENT" for _, trial in faults),
+        "false_same": sum(trial["faulty"] == "SAME" for _, trial in faults),
+        "right_cause": sum(named),
+        "no_cause": sum(unnamed),
+        "wrong_cause": len(faults) - sum(named) - sum(unnamed),
+        "right": len(rights),
+        "passed": sum(word == "SAME" for word in rights.values()),
+        "false_different": sum(word == "DIFFERENT" for word in rights.values()),
     }
 
 
+def cost(size: str) -> dict[str, Any]:
+    """The script ends by itself, so both ways take the same steps."""
+    _, width, blocks, _, steps = SIZES[size]
+    words = [str(word) for word in (HERE / "sized_training.py", *SIZES[size])]
+    commands = [[sys.executable, *words], [*torchrun(2), *words]]
+    with tempfile.TemporaryDirectory() as name:
+        use, peak = Path(name, "use"), Path(name, "peak")
+        os.environ.update(TMPDIR=name, USE=str(use))
+        plain = sum(seconds_of(*command, cwd=BOOK.root) for command in commands)
+        check = [sys.executable, "-c", WITH_PEAK, *map(shlex.join, commands)]
+        line = f"{shlex.join(check)} --steps {steps + 1} --time-limit 900 > {peak}"
+        checked = seconds_of("sh", "-c", line, cwd=BOOK.root)  # it fails unless they are the same
+        rows = [list(map(int, row.split())) for row in use.read_text().splitlines()]
+        comparing = int(re.findall(r"VmHWM:\s+(\d+)", peak.read_text())[0]) * 1024
+        del os.environ["TMPDIR"]
+    peaks = [row[0] for row in rows]  # one process, two ranks; then two ranks, one process
+    parameters = blocks * (12 * width**2 + 13 * width)
+    extra = max(peaks[5] - peaks[0], max(peaks[3:5]) - max(peaks[1:3]))
+    return {
+        "parameters": parameters,
+        "steps": steps,
+        "plain_seconds": round(plain, 1),
+        "checked_seconds": round(checked, 1),
+        "ratio": round(checked / plain, 2),
+        "plain_bytes": peaks[0],
+        "watched_bytes": peaks[5],
+        "extra_bytes": extra,
+        "comparing_bytes": comparing,
+        "disk_bytes": rows[5][1],
+    }
+
+
+PARTS: dict[str, Callable[[], Any]] = {
+    "rounding": rounding,
+    **{f"corpus_{number}": partial(corpus, number) for number in MUTATIONS},
+    **{size: partial(cost, size) for size in SIZES},
+}
+
+
 def main() -> None:
-    """With --variants, it prints those as JSON, and records nothing."""
-    if sys.argv[1:] == ["--variants"]:
-        print(json.dumps(run_variants()))
-    else:
-        save_results("check_training", {"variants": run_variants(), "large": large_model()})
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"there is no part {unknown.pop()}: choose from {', '.join(PARTS)}")
+    os.environ["PYTHONPATH"] = str(BOOK.root / "examples")
+    measured = {name: PARTS[name]() for name in sys.argv[1:] or PARTS}
+    results = json.loads((BOOK.root / "docs/results/check_training.json").read_text()) | measured
+    results = {name: results[name] for name in PARTS if name in results}
+    reports = {name: kind["report"] for name, kind in KINDS["faults"].items() if "report" in kind}
+    save_results("check_training", {"totals": totals(results), **results, "reports": reports})
 
 
 if __name__ == "__main__":

@@ -1,89 +1,168 @@
-"""The tool that readers run on their own scripts. Its zip's check tries it on three of those."""
+"""The checker as a reader runs it: whole commands, other people's frameworks, and bad endings."""
 
 import json
-import re
 import shlex
+import shutil
+import signal
 import sys
 
 import pytest
 
+from checker.causes import ENTRIES
 from shardbook.pack import unpack
-from support import BOOK, ROOT, processes_with, run, wait_for
+from shardbook.run.environments import python_for
+from support import BOOK, ROOT, finish, processes_with, run, start, wait_for
 
 pytestmark = pytest.mark.full
 
-RIGHT = "float64 float32 bfloat16 fsdp fsdp_bfloat16 tensor pipeline compiled frozen accumulated"
-CAUSES = {
-    "seed": "start",
-    "dropout": "dropout",
-    "one_tensor": "tensor",
-    "not_a_number": "tensor",
-    "doubled": "too large",
-    "doubled_bfloat16": "too large",
-    "one_token": "weighting",
-    "fast_schedule": "rate",
-    "momentum": "later",
-    "same_order": "data",
-    "same_noise": "data",
-    "whole_stream": "same rows",
-    "whole_batch": "same rows",
-}
-ENTRIES = {
-    "batch_grew": "batch",
-    "summed": "too large",
-    "mean_of_means": "weighting",
-    "micro_batch_means": "weighting",
-    "gathered_features": "too small",
-    "through_module": "disagree",
-    "batch_norm": "batch norm",
-    "local_norm": "clipped",
-    "tied_stages": "tied",
-}
+SCRIPTS = ROOT / "tests/checker_scripts"
+CHECKER = [sys.executable, ROOT / "examples/checker"]
+PYTHON = shlex.quote(sys.executable)
+TORCHRUN = f"{PYTHON} -m torch.distributed.run --standalone --nproc-per-node=2"
 
 
-def test_right_trainings_pass_and_each_wrong_one_gets_its_cause():
-    script = "benchmarks/check_training_trials.py"
-    result = run(sys.executable, script, "--variants", cwd=ROOT, PYTHONPATH="examples")
-    assert result.returncode == 0, result.stdout
-    found = {name: [*v["findings"]] for name, v in json.loads(result.stdout).items()}
-    assert found == {
-        **{name: [] for name in RIGHT.split()},
-        **{name: [cause] for name, cause in CAUSES.items()},
-        **{f"{name}_broken": [cause] for name, cause in ENTRIES.items()},
-        **{f"{name}_mended": [] for name in ENTRIES},
-    }
+def two_ranks(arguments, python=PYTHON):
+    """Without torchrun, which takes as long to start as a rank does."""
+    port = "$(" + PYTHON + " -c 'import socket; print(socket.create_server((\"127.0.0.1\", 0)).getsockname()[1])')"
+    group = f"export MASTER_ADDR=127.0.0.1 MASTER_PORT={port} WORLD_SIZE=2 LOCAL_WORLD_SIZE=2"
+    first, second = (f"RANK={rank} LOCAL_RANK={rank} {python} {arguments}" for rank in (0, 1))
+    return f"{group}; {second} & {first} && wait $!"
 
 
-def test_every_cause_links_an_entry(site):
-    source = (BOOK.example("check_your_own").folder / "check_training.py").read_text()
-    links = re.findall(r'": "([\w-]+)/#([\w-]+)"', source)
-    assert len(links) > 10
-    for page, anchor in links:
-        assert f'id="{anchor}"' in (site / "troubleshooting" / page / "index.html").read_text()
+@pytest.fixture
+def check(tmp_path):
+    """Whatever the verdict, no process and no dump may be left."""
+    (temporary := tmp_path / "tmp").mkdir()
+
+    def check(*arguments, cwd=SCRIPTS, **environment):
+        result = run(*CHECKER, *arguments, cwd=cwd, TMPDIR=temporary, **environment)
+        wait_for(lambda: not processes_with("TMPDIR", temporary), seconds=10)
+        assert not list(temporary.glob("check-training-*"))
+        return result
+
+    return check
 
 
-WATCHED = "import torch, watch; model = torch.nn.Linear(2, 2); watch.watch(model)"
-STEP = "model(torch.ones(2)).sum().backward(); torch.optim.SGD({}.parameters()).step()"
+def assert_says(result, status, *phrases):
+    assert result.returncode == status, result.stdout
+    for phrase in phrases:
+        assert phrase in result.stdout
+
+
+def test_a_script_for_cuda_alone_with_random_batches_passes_within_the_budget(check):
+    script = "language_model.py"
+    result = check(f"{PYTHON} {script}", f"{TORCHRUN} {script}", "--budget", 1)
+    phrases = "ran on the CPU", "Dropout was switched off", f"random numbers at {script}:"
+    assert_says(result, 0, "SAME", "50% of the batch", "Anything after step", *phrases)
+
+
+def test_a_script_that_spawns_its_ranks_and_augments_without_a_seed_passes(check, tmp_path):
+    script = f"{PYTHON} image_classifier.py"
+    result = check(script, f"{script} {tmp_path / 'meeting'}")
+    assert_says(result, 0, "15 steps", "sets no seed", "repeats 1 sample", "augmentation")
+
+
+@pytest.fixture
+def accelerate(tmp_path):
+    """A folder with only that package, to stand beside this environment's transformers."""
+    python = python_for(BOOK, BOOK.example("accelerate_ddp"), "cpu")
+    (folder := tmp_path / "packages").mkdir()
+    for path in python.parents[1].glob("lib/*/site-packages/accelerate*"):
+        (folder / path.name).symlink_to(path)
+    return folder
+
+
+def test_the_trainer_passes(check, accelerate):
+    script = "with_trainer.py"
+    result = check(f"{PYTHON} {script}", two_ranks(script), PYTHONPATH=accelerate)
+    assert_says(result, 0, "8 steps", "50% of the batch", "repeats 2 samples")
+
+
+def test_accelerates_schedule_is_caught_in_the_second_epoch(check, accelerate):
+    script = "with_accelerate.py"
+    result = check(f"{PYTHON} {script}", two_ranks(script), "--json", PYTHONPATH=accelerate)
+    verdict = json.loads(result.stdout)
+    assert (result.returncode, verdict["figures"]["steps"]) == (1, 7)
+    assert [cause for cause, _ in verdict["findings"]] == ["rate"]
+
+
+def test_lightning_passes(check):
+    script = f"{python_for(BOOK, BOOK.example('lightning_ddp'), 'cpu')} with_lightning.py"
+    assert_says(check(f"{script} 1", f"{script} 2"), 0, "8 steps", "50% of the batch")
+
+
+RENAMED = """
+import os, sys, torch, torch.distributed as dist, watch
+from torch.distributed.fsdp import fully_shard
+assert sys.customised
+rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+torch.manual_seed(0)
+model = torch.nn.Sequential()
+model.add_module("sharded" if ranks > 1 else "whole", torch.nn.Linear(4, 4))
+if ranks > 1:
+    dist.init_process_group("gloo")
+    fully_shard(model)
+watch.watch(model, rename=lambda name: name.replace("sharded", "whole"))
+optimizer = torch.optim.SGD(model.parameters())
+for batch in torch.randn(3, 4, 4):
+    optimizer.zero_grad()
+    model(batch[rank::ranks]).square().mean().backward()
+    optimizer.step()
+torch.save({}, "checkpoint")
+"""
+
+
+def test_the_zip_honours_watch_and_sitecustomize_and_overwrites_no_checkpoint(tmp_path):
+    tool = unpack(BOOK, BOOK.example("check_your_own"), tmp_path)
+    (work := tmp_path / "work").mkdir()
+    shutil.copy(tool / "watch.py", work)
+    (work / "checker.py").write_text("raise ImportError('the script has one of its own')")
+    (work / "train.py").write_text(RENAMED)
+    (custom := tmp_path / "custom").mkdir()
+    (custom / "sitecustomize.py").write_text("import sys; sys.customised = True")
+    arguments = f"{PYTHON} train.py", two_ranks("train.py"), "--steps", 3
+    result = run(sys.executable, tool / "check_training.py", *arguments, cwd=work, PYTHONPATH=custom)
+    assert_says(result, 0, "over 3 steps, 2 tensors and 12 samples", "50% of the weights")
+    assert not (work / "checkpoint").exists()
 
 
 @pytest.mark.parametrize(
-    ("script", "limit", "message"),
+    ("script", "options", "message"),
     [
-        ("print()", 60, "recorded nothing. Does it call watch(model)?"),
-        ("raise KeyError('lost')", 60, "KeyError: 'lost'"),
-        ("import time; time.sleep(999)", 1, "It hangs"),
-        (WATCHED, 60, "never called step()"),
-        (f"{WATCHED}; {STEP.format('torch.nn.Linear(2, 2)')}", 60, "holds none of the watched"),
-        (f"{WATCHED}; {STEP.format('model')}", 60, "nothing is distributed"),
+        ("print()", [], "never imported torch"),
+        ("x = 1\nraise KeyError('lost')", [], "at train.py:2: raise KeyError('lost')"),
+        ("import time; time.sleep(999)", ["--time-limit", 1], "It hangs"),
+        ("import torch", [], "never trained"),
     ],
-    ids=["silent", "crash", "hang", "no step", "other parameters", "one process"],
+    ids=["silent", "crash", "hang", "no training"],
 )
-def test_a_script_that_gives_nothing_to_compare_never_passes(tmp_path, script, limit, message):
-    tool = unpack(BOOK, BOOK.example("check_your_own"), tmp_path)
-    command = shlex.join([sys.executable, "-c", script])
-    arguments = [command, command, "--time-limit", limit]
-    result = run(sys.executable, "check_training.py", *arguments, cwd=tool, MARK=tmp_path)
+def test_a_script_that_gives_nothing_to_compare_never_passes(check, tmp_path, script, options, message):
+    (tmp_path / "train.py").write_text(script)
+    result = check(*[f"{PYTHON} train.py"] * 2, *options, cwd=tmp_path)
+    assert_says(result, 2, "NOT CHECKED: ", message)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+def test_an_interrupted_check_ends_even_a_rank_that_has_left_its_group(tmp_path, number):
+    script = "import os, time; os.setsid(); import torch; open('up', 'w'); time.sleep(999)"
+    command = f"{shlex.join([sys.executable, '-c', script])} & wait"
+    process = start([*CHECKER, command, command], tmp_path, TMPDIR=tmp_path)
+    wait_for((tmp_path / "up").exists)
+    process.send_signal(number)
+    result = finish(process)
+    wait_for(lambda: not processes_with("TMPDIR", tmp_path), seconds=10)
+    if number == signal.SIGINT:
+        assert_says(result, 130, "interrupted")
+        assert not list(tmp_path.glob("check-training-*"))
+
+
+@pytest.mark.parametrize("option", ["--steps=1", "--bound=1", "--budget=0", "--keep=-1"])
+def test_a_bad_option_is_named(check, option):
+    result = check("true", "true", option)
     assert result.returncode == 2
-    assert result.stdout.startswith("NOT CHECKED: ")
-    assert message in result.stdout
-    wait_for(lambda: not processes_with("MARK", tmp_path), seconds=10)
+    assert option.partition("=")[0] in result.stdout.partition("error: ")[2]
+
+
+def test_every_cause_links_an_entry(site):
+    for page, anchor in (link.split("/#") for link in ENTRIES.values()):
+        assert f'id="{anchor}"' in (site / "troubleshooting" / page / "index.html").read_text()

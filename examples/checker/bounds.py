@@ -1,6 +1,5 @@
 """How large a difference may be, and still count as rounding."""
 
-import math
 from dataclasses import dataclass
 
 # By the coarsest type in use, the largest relative errors that count as rounding:
@@ -34,12 +33,25 @@ class Bounds:
         return Bounds(precision, gradient, max(movement, min(0.5, 200 * gradient)))
 
 
-def kink_allowance(elements: int, steps: int) -> tuple[float, int]:
-    """The largest error that a ReLU's kink explains, and in how many of the steps.
+class Kinks:
+    """A ReLU's input within rounding of zero can fall on either side, which switches its gradient.
 
-    An input within rounding of zero can fall on either side, which switches its gradient on or off.
-    The more inputs there are, the more often that happens, and the less it matters.
+    That is rare: a layer whose n inputs each matter by 1/sqrt(n) sees it about once in 1e7/n steps.
+    So errors of this kind are allowed only as often as their size makes likely.
     """
-    if elements * steps < 5e4:
-        return 0, 0
-    return min(0.1, 30 / math.sqrt(elements)), math.ceil(1e-6 * elements * steps)
+
+    def __init__(self, elements: int, steps: int) -> None:
+        self.elements, self.steps = elements, steps
+        self.errors: list[float] = []
+
+    def steps_between(self, error: float) -> float:
+        return max(1, 3e6 / min(self.elements, 30 / error**2))
+
+    def allow(self, error: float, has_drift: bool) -> bool:
+        if error > 0.1 or self.elements * self.steps < 5e4:
+            return False
+        waits = sorted(map(self.steps_between, [*self.errors, error]))[:-1]  # one may be bad luck
+        if sum(waits) > self.steps and not has_drift:
+            return False
+        self.errors.append(error)
+        return True

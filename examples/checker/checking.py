@@ -40,8 +40,9 @@ def record_both(
 ) -> tuple[Run, Run]:
     def run(command: Command, label: str, follow: Run | None, steps: int | None) -> Run:
         deadline = None if options.steps else time.time() + options.time_limit
+        followed = str(follow.folder) if follow else None
         plan = Plan(
-            str(folder / ("alone" if follow else "ranks")), follow and str(follow.folder), steps,
+            str(folder / ("alone" if follow else "ranks")), followed, steps,
             options.budget, deadline, int(options.keep * 1e6),
         )  # fmt: skip
         result = record(command, label, plan, options.time_limit)
@@ -78,8 +79,8 @@ def require_steps(run: Run) -> None:
         raise CannotCompare(f"{run.label} recorded nothing. It {cause}")
     if numbers != list(range(size)):
         raise CannotCompare(
-            f"{run.label} has a group of {size}, but these ranks trained: {numbers}. Start the ranks"
-            " as one group, once."
+            f"{run.label} has a group of {size}, but these ranks trained: {numbers}. Start the"
+            " ranks as one group, once."
         )
     if not run.steps:
         idle = next(process.rank for process in run.processes if not process.count)
@@ -103,8 +104,9 @@ def judge(one: Run, ranks: Run, bound: float | None) -> Verdict:
     diagnosis = Diagnosis(comparison, min(one.steps, ranks.steps), alike)
     findings = diagnosis.run()
     if comparison.unmatched_changes and (not findings or findings[0].cause in NEED_ALL_TENSORS):
+        names = few(sorted(comparison.unmatched_changes))
         raise CannotCompare(
-            f"these tensors train, but have no match in the other run: {few(sorted(comparison.unmatched_changes))}."
+            f"these tensors train, but have no match in the other run: {names}."
             " Tensors are matched by name, shape and starting values. A shard must be a DTensor,"
             " FSDP's, or an even slice; for other names, pass rename= to watch()."
         )
@@ -119,6 +121,10 @@ def judge(one: Run, ranks: Run, bound: float | None) -> Verdict:
             f"a tensor of shape {list(min(strays))} gets gradients and changes, but it is in no"
             " module and no optimizer, so it was not compared."
         )
+    if resized := [
+        key for key in comparison.resized if key in own.live and not own.entries[key].is_buffer
+    ]:
+        raise CannotCompare(f"{comparison.names(resized)} changes its shape, and was not compared.")
     if not diagnosis.has_gradients:
         raise CannotCompare(
             "no optimizer got a gradient other than zero. Does it hold the model's parameters, and"

@@ -24,13 +24,13 @@ def parser() -> ArgumentParser:
     add("alone", help="the command for one process, in quotes")
     add("distributed", help="the command for several, in quotes")
     add("--budget", type=float, default=Options.budget, metavar="SECONDS",
-        help="how long the ranks train; up to 3 times that, to reach a second epoch (%(default)s)")  # fmt: skip
+        help="of training; up to 3 times that, to reach a second epoch (%(default)s)")  # fmt: skip
     add("--steps", type=int, help="of the optimizer, in place of the budget; at least 2")
     add("--time-limit", type=float, default=Options.time_limit, metavar="SECONDS",
         help="for each command, with its start-up (%(default)s)")  # fmt: skip
     add("--bound", type=float, help="for a gradient's relative error (by the number type)")
     add("--keep", type=float, default=Options.keep, metavar="MB",
-        help="whole tensors that each process writes, before it turns to sketches (%(default)s)")  # fmt: skip
+        help="of whole tensors for each process; then, sketches (%(default)s)")  # fmt: skip
     add("--book", default="", help="the address of your Shardbook, for the links")
     add("--json", action="store_true", help="print the verdict as JSON")
     return parser
@@ -45,7 +45,7 @@ def main() -> None:
     if not (0 < given.budget < 1e7 and 0 <= given.keep < 1e9):
         parser().error("--budget must be a positive number of seconds, and --keep a number of MB")
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the commands are stopped
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # so that the commands are stopped
         signal.signal(number, signal.default_int_handler)
     options = Options(given.steps, given.budget, given.time_limit, given.bound, given.keep)
     try:

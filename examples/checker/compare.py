@@ -114,6 +114,7 @@ class Comparison:
             for part in parts:
                 self.keys[part.rank][part.key] = key
         self.largest = 0.0  # typical element of a gradient, in any step so far
+        self.resized: set[int] = set()  # so that their values could not be compared
         self.unmatched_changes: set[str] = set()
         self.first_seen: dict[tuple[int, int], tuple[bool, np.ndarray]] = {}
 
@@ -143,6 +144,8 @@ class Comparison:
                 held = held or [np.zeros_like(expected)]
             if expected is not None and held and expected.size == held[0].size:
                 found[key] = Gap(expected.reshape(held[0].shape), held)
+            elif expected is not None and moment == "weights":
+                self.resized.add(key)
         return found
 
     def measure_gradients(self, gaps: Gaps) -> None:
@@ -173,7 +176,8 @@ class Comparison:
             self.measure_gradients(unclipped)
             self.largest = largest
             if was_whole and not own.whole:
-                before = {k: sketch(v, self.own.entries[k].place) for k, v in before.items()}
+                places = {k: self.own.entries[k].place for k in before if k not in self.resized}
+                before = {key: sketch(before[key], place) for key, place in places.items()}
             before |= {key: gap.expected for key, gap in start.items()}
             for key, gap in weights.items():
                 known = key in before and before[key].shape == gap.expected.shape

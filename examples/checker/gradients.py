@@ -65,7 +65,8 @@ def scaled(scale: float, what: str, bound: float) -> Finding:
     if scale > 1:
         return Finding(
             "too large",
-            f"{said}: too large. They are summed, not averaged, over the ranks or the micro-batches.",
+            f"{said}: too large. They are summed, not averaged, over the ranks or the"
+            " micro-batches.",
         )
     return Finding(
         "too small",
@@ -88,14 +89,14 @@ def clipping(comparison: Comparison, step: Compared, bound: float) -> Finding | 
                 " of its own part of them.",
             )
         return Finding("unknown", "The gradients agree before clipping, and not at the update.")
-    if (step.own.clip is None) != (limits == {None}):
-        if scale := common_scale(step.gradient.values(), bound):
-            side = "the ranks call" if step.own.clip is None else "one process calls"
-            return Finding(
-                "clipped",
-                f"All gradients are {scale:.3g} x one process's, and only {side} torch's function"
-                " to clip them. The other run clips by another norm, or not at all.",
-            )
+    is_one_sided = (step.own.clip is None) != (limits == {None})
+    if is_one_sided and (scale := common_scale(step.gradient.values(), bound)):
+        side = "the ranks call" if step.own.clip is None else "one process calls"
+        return Finding(
+            "clipped",
+            f"All gradients are {scale:.3g} x one process's, and only {side} torch's function to"
+            " clip them. The other run clips by another norm, or not at all.",
+        )
     return None
 
 
@@ -179,41 +180,33 @@ def in_the_loss(batches: list[Batches], bound: float) -> Finding | None:
     return None
 
 
-def fits_bfloat16(values: np.ndarray) -> bool:
-    return values.dtype == np.float32 and not (values.reshape(-1).view(np.uint32) & 0x1FFF).any()
+def fits_16_bits(values: np.ndarray) -> bool:
+    return values.dtype == np.float32 and not (values.ravel().view(np.uint32) & 0x1FFF).any()
 
 
-def gradient_finding(
-    comparison: Comparison, step: Compared, batches: list[Batches], last: Gaps, bound: float
-) -> Finding:
-    """From the evidence that leaves the least doubt, to that which leaves the most."""
-    if idle := [
-        key
-        for key, gap in step.gradient.items()
-        if gap.size and not any(p.key in step.ranks[p.rank].settings for p in comparison.pairs[key])
-    ]:
+def layer_name(comparison: Comparison, key: int) -> str:
+    entry = comparison.own.entries[key]
+    path = entry.names[0].rpartition(".")[0]
+    return f"layer {path}" if path else entry.model
+
+
+def in_the_optimizer(comparison: Comparison, step: Compared) -> Finding | None:
+    def is_held(key: int) -> bool:
+        return any(part.key in step.ranks[part.rank].settings for part in comparison.pairs[key])
+
+    if idle := [key for key, gap in step.gradient.items() if gap.size and not is_held(key)]:
         return Finding(
             "untrained",
-            f"No optimizer on the ranks holds {comparison.names(idle)}. Make the optimizer after the"
-            " model is wrapped or sharded, from model.parameters().",
+            f"No optimizer on the ranks holds {comparison.names(idle)}. Make the optimizer after"
+            " the model is wrapped or sharded, from model.parameters().",
         )
-    if finding := clipping(comparison, step, bound):
-        return finding
-    early = [key for key, gap in step.unclipped.items() if gap.spread > bound]
-    if early and all(gap.spread <= bound for gap in step.gradient.values()):
-        return Finding(
-            "clipped", "Each rank clips its own gradient before they are averaged. Average first."
-        )
-    gaps = (
-        step.unclipped if any(g.error > bound for g in step.unclipped.values()) else step.gradient
-    )
-    wrong = [key for key, gap in gaps.items() if gap.error > bound]
-    names, entries = comparison.names(wrong), comparison.own.entries
-    if any(math.isinf(gaps[key].error) for key in wrong):
-        return Finding("not finite", f"The gradient of {names} is not finite on the ranks.")
-    layer, has_forward = first_layer_off(comparison, step)
-    if layer is None and (apart := [key for key in wrong if gaps[key].spread > bound]):
-        return disagreement(comparison, step, apart)
+    return None
+
+
+def in_the_pattern(
+    comparison: Comparison, step: Compared, gaps: Gaps, last: Gaps, bound: float
+) -> Finding | None:
+    """Where the ranks' gradients follow from the one process's by a simple rule."""
     if scale := common_scale(gaps.values(), bound):
         when = ", before clipping," * (gaps is step.unclipped)
         return scaled(scale, f"All gradients{when} are", bound)
@@ -223,71 +216,100 @@ def gradient_finding(
             "Each rank's part of the gradient is scaled by a factor of its own, as when it clips by"
             " the norm of that part.",
         )
-    if last.keys() == gaps.keys() and all(
-        gaps[k].expected.shape == last[k].expected.shape
-        and gaps[k].relative(distance(gaps[k].found[0] - last[k].found[0], gaps[k].expected))
-        <= 3 * bound
-        for k in gaps
-    ):
+
+    def holds_the_last(gap: Gap, earlier: Gap) -> bool:
+        if gap.expected.shape != earlier.expected.shape:
+            return False
+        return gap.relative(distance(gap.found[0] - earlier.found[0], gap.expected)) <= 3 * bound
+
+    if last.keys() == gaps.keys() and all(holds_the_last(gaps[key], last[key]) for key in gaps):
+        return Finding("stale", "The ranks' gradients hold the last step's too. Call zero_grad().")
+    are_rounded = all(fits_16_bits(gap.found[0]) and gap.error < 0.05 for gap in gaps.values())
+    if are_rounded and not all(fits_16_bits(gap.expected) for gap in gaps.values()):
         return Finding(
-            "stale", "The ranks' gradients still hold the last step's. Call zero_grad()."
+            "rounded",
+            "The ranks' gradients are rounded to 16 bits, and one process's are not: they are sent"
+            " in low precision. If that is meant, pass --bound 0.02.",
         )
-    if step.own.whole and all(
-        fits_bfloat16(gaps[k].found[0]) and gaps[k].error < 0.05 for k in wrong
-    ):
-        if not all(fits_bfloat16(gaps[key].expected) for key in wrong):
-            return Finding(
-                "rounded",
-                "The ranks' gradients are rounded to 16 bits, and one process's are not: they are"
-                " sent in low precision. If that is meant, pass --bound 0.02.",
-            )
+    return None
+
+
+def in_the_forward_pass(
+    comparison: Comparison, step: Compared, batches: list[Batches], layer: int | None
+) -> Finding | None:
     order = list(step.own.outputs)
-    norms = [
-        keys[k]
+    later = order[order.index(layer) + 1 :] if layer is not None else []
+    norms = sorted(
+        keys[key]
         for keys, rank in zip(comparison.keys, step.ranks, strict=True)
-        for k in rank.batch_norm
-        if k in keys
-    ]
-    norms.sort(key=lambda key: order.index(key) if key in order else len(order))
-    is_shared_out = not batches or any(
-        len(b.shares) > 1 or len(b.own) != len(next(iter(b.ranks.values()))) for b in batches
+        for key in rank.batch_norm
+        if key in keys and keys[key] not in later
     )
-    if (
-        norms
-        and is_shared_out
-        and (layer is None or norms[0] not in order[order.index(layer) + 1 :])
-    ):
+    sizes = [
+        {len(c["hashes"]) for calls in (b.own, *b.ranks.values()) for c in calls} for b in batches
+    ]
+    if norms and (not batches or any(len(found) > 1 for found in sizes)):
         return Finding(
             "batch norm",
             f"BatchNorm ({layer_name(comparison, norms[0])}) takes its statistics from each rank's"
             " samples alone. Use SyncBatchNorm, or a norm that looks at one sample at a time.",
         )
-    if layer is not None:
-        buffers = [k for k, gap in step.start.items() if entries[k].is_buffer and gap.error > bound]
-        return Finding(
-            "forward",
-            "With the same weights and inputs, the forward pass first differs at the output of"
-            f" {layer_name(comparison, layer)}. Look there and just before it, for a missing"
-            " collective, or for something that is computed over the batch."
-            + f" The buffer {comparison.names(buffers)} differs too."
-            * bool(buffers),
-        )
-    if finding := in_the_loss(batches, bound):
+    if layer is None:
+        return None
+    entries, bound = comparison.own.entries, comparison.bounds.gradient
+    buffers = [
+        key for key, gap in step.start.items() if entries[key].is_buffer and gap.error > bound
+    ]
+    return Finding(
+        "forward",
+        "With the same weights and inputs, the forward pass first differs at the output of"
+        f" {layer_name(comparison, layer)}. Look there and just before it, for a missing"
+        " collective, or for something that is computed over the batch."
+        + f" The buffer {comparison.names(buffers)} differs too."
+        * bool(buffers),
+    )
+
+
+def in_some_tensors(
+    comparison: Comparison, step: Compared, gaps: Gaps, bound: float
+) -> Finding | None:
+    wrong = [key for key, gap in gaps.items() if gap.error > bound]
+    if not any(gap.error <= bound and gap.size >= gap.yardstick for gap in gaps.values()):
+        return None
+    scale = common_scale((gaps[key] for key in wrong), bound)
+    how = f": it is {scale:.3g} x one process's" if scale else ""
+    how = how if any(gaps[key].found[0].any() for key in wrong) else ": the ranks have none"
+    text = f"Only the gradient of {comparison.names(wrong)} is off{how}."
+    if len(wrong) > 2 and (layers := [key for key in step.own.outputs if key in wrong]):
+        text += f" Going backward, it begins at {layer_name(comparison, layers[-1])}."
+    return Finding("tensor", text)
+
+
+def gradient_finding(
+    comparison: Comparison, step: Compared, batches: list[Batches], last: Gaps, bound: float
+) -> Finding:
+    """From the evidence that leaves the least doubt, to that which leaves the most."""
+    if finding := in_the_optimizer(comparison, step) or clipping(comparison, step, bound):
         return finding
-    if len(wrong) < sum(gap.size >= gap.yardstick for gap in gaps.values()):
-        scale = common_scale((gaps[key] for key in wrong), bound)
-        how = f": it is {scale:.3g} x one process's" if scale else ""
-        how = how if any(gaps[key].found[0].any() for key in wrong) else ": the ranks have none"
-        last_used = [key for key in order if key in wrong][-1:] if len(wrong) > 2 else []
-        first = "".join(
-            f" Going backward, it begins at {layer_name(comparison, k)}." for k in last_used
+    is_early = any(gap.error > bound for gap in step.unclipped.values())
+    gaps = step.unclipped if is_early else step.gradient
+    if lost := [key for key, gap in gaps.items() if math.isinf(gap.error)]:
+        return Finding(
+            "not finite", f"The ranks' gradient of {comparison.names(lost)} is not finite."
         )
-        return Finding("tensor", f"Only the gradient of {names} is off{how}.{first}")
-    known = " The layers' outputs agree, so look at the loss and at how gradients are combined."
-    return Finding("unknown", "The evidence does not single out a cause." + known * has_forward)
-
-
-def layer_name(comparison: Comparison, key: int) -> str:
-    entry = comparison.own.entries[key]
-    path = entry.names[0].rpartition(".")[0]
-    return f"layer {path}" if path else entry.model
+    apart = [key for key, gap in gaps.items() if gap.spread > bound]
+    if apart and all(gap.spread <= bound for gap in step.gradient.values()):
+        return Finding(
+            "clipped", "Each rank clips its own gradient before they are averaged. Average first."
+        )
+    layer, has_forward = first_layer_off(comparison, step)
+    if apart and layer is None:
+        return disagreement(comparison, step, apart)
+    hint = " The layers' outputs agree, so look at the loss, and at how gradients are combined."
+    return (
+        in_the_pattern(comparison, step, gaps, last, bound)
+        or in_the_forward_pass(comparison, step, batches, layer)
+        or in_the_loss(batches, bound)
+        or in_some_tensors(comparison, step, gaps, bound)
+        or Finding("unknown", "The evidence does not single out a cause." + hint * has_forward)
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .digests import Place, sketch
+from .digests import SIDE, Place, sketch
 from .dumps import Entry, Process, Step
 
 
@@ -98,9 +98,9 @@ def copies(parts: list[Part], steps: Sequence[Step], moment: str, whole: bool) -
     for part in parts:
         values = getattr(steps[part.rank], moment).get(part.key)
         if values is not None:
-            if steps[part.rank].whole and not whole:
+            if steps[part.rank].whole and not whole and values.size == part.place.size:
                 values = sketch(values, part.place)
-            elif whole and values.size != part.place.size:  # a cache that has grown
+            elif values.size != (part.place.size if whole else SIDE**2):  # a cache that has grown
                 return []
             sample = values
         pieces.setdefault(part.place, []).append(values)

@@ -86,7 +86,7 @@ class Batches:
             return Finding(
                 "same samples",
                 "Every rank reads the same data, so they share no work. Give each rank its own"
-                " part: with a DistributedSampler, or by a seed or a slice that depends on the rank.",
+                " part: by a DistributedSampler, or a seed or a slice that depends on the rank.",
             )
         if read != wanted:
             return Finding(
@@ -121,8 +121,28 @@ def batches_in(comparison: Comparison, step: Compared) -> list[Batches]:
     return found
 
 
+def twins(comparison: Comparison, step: Compared, batches: Batches) -> tuple[int, int] | None:
+    """Two ranks that do the same work."""
+    seen: dict[object, int] = {}
+    work = sum(count for count, _ in step.own.outputs.values()) / batches.wanted.total()
+    for rank, share in batches.by_rank.items():
+        if sum(count for count, _ in step.ranks[rank].outputs.values()) < work * share.total():
+            continue  # it takes its part inside the model
+        entries = comparison.ranks[rank].entries
+        layers = frozenset(
+            (key, entries[part.key].slice_number, part.by_hand and part.place)
+            for key, parts in comparison.pairs.items()
+            for part in parts
+            if part.rank == rank and key in comparison.own.live
+        )
+        inputs = frozenset(share.items()), sum(call["others"] for call in batches.ranks[rank])
+        if (other := seen.setdefault((layers, inputs), rank)) != rank:
+            return other, rank
+    return None
+
+
 def epoch_findings(comparison: Comparison) -> dict[int, Finding]:
-    """By step. The one process is fed the ranks' order, so the order's own faults are sought here."""
+    """By step. The one process is fed the ranks' order, so faults of the order are sought here."""
     shards = comparison.own.facts["shard"]
     theirs, found = [training_epochs(rank, shards) for rank in comparison.ranks], {}
     earlier: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
@@ -134,18 +154,23 @@ def epoch_findings(comparison: Comparison) -> dict[int, Finding]:
         read, wanted = np.concatenate(shares), own["indices"]
         batch = sum(int(epoch["sizes"][0]) for epoch in epochs)
         before, earlier[name[0]] = earlier.get(name[0]), (wanted, read)
-        if all(epoch["complete"] for epoch in [own, *epochs]):
-            finding = coverage_finding(wanted, shares, batch, name[0][1])
-        else:
-            finding = None
-        if not finding and before and np.array_equal(before[1], read):
-            if not np.array_equal(before[0], wanted) and len(wanted) > max(batch, 8):
-                finding = Finding(
-                    "same order",
-                    "The ranks read their samples in the same order as in the epoch before, where"
-                    " one process shuffles anew. Call sampler.set_epoch(epoch) before each epoch.",
-                )
-        is_shuffled = not own["in order"] and len(wanted) > max(batch, 8)
+        is_complete = all(epoch["complete"] for epoch in [own, *epochs])
+        finding = coverage_finding(wanted, shares, batch, name[0][1]) if is_complete else None
+        is_long = len(wanted) > max(batch, 8)  # or the order does not matter, or recurs by chance
+        is_stuck = before and np.array_equal(before[1], read)
+        if (
+            not finding
+            and is_long
+            and before
+            and is_stuck
+            and not np.array_equal(before[0], wanted)
+        ):
+            finding = Finding(
+                "same order",
+                "The ranks read their samples in the same order as in the epoch before, where one"
+                " process shuffles anew. Call sampler.set_epoch(epoch) before each epoch.",
+            )
+        is_shuffled = is_long and not own["in order"]
         if not finding and is_shuffled and all(epoch["in order"] for epoch in epochs):
             finding = Finding(
                 "same order",
@@ -165,7 +190,7 @@ def coverage_finding(
     different, different_wanted = len(np.unique(read)), len(np.unique(wanted))
     repeats, repeats_wanted = len(read) - different, len(wanted) - different_wanted
     filling = max(0, len(read) - len(wanted)) if len(read) - len(wanted) < batch else 0
-    if repeats > filling and not repeats_wanted:
+    if repeats > max(filling, len(shares) - 1) and not repeats_wanted:
         return overlap(repeats, len(read))
     if abs(len(read) - len(wanted)) >= batch:
         return Finding(
@@ -214,7 +239,7 @@ class Noise:
                     f"All ranks draw the same random numbers at {line}, so different samples get"
                     " the same noise. Seed again with the rank, once the model is built.",
                 )
-            elif repeated([v for share in shares for v in share]) and not repeated(own):
+            elif own[1:] and repeated([v for s in shares for v in s]) and not repeated(own):
                 yield Finding(
                     "same noise",
                     f"The random numbers at {line} come again on the ranks, and not in one process."

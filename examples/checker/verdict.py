@@ -44,53 +44,53 @@ def what_was_done(diagnosis: Diagnosis, is_augmented: bool) -> Iterator[str]:
     if any(process.facts["on cpu"] for process in (own, *ranks)):
         yield "What asks for CUDA or NCCL ran on the CPU and gloo."
     if own.facts["unseeded"]:
-        yield "The script sets no seed before it builds the model, so it was given one."
+        yield "The script sets no seed, so it was given one."
     if diagnosis.had_dropout:
         yield "Dropout was switched off in both runs."
     if own.facts["fed order"]:
         yield "The runs order their samples differently, so the one process was fed the ranks'."
     for change in own.facts["fed evened"][:1]:
-        how = "repeats" if change > 0 else "drops"
-        yield (
-            f"The ranks' sampler {how} {counted(abs(change), 'sample')} at the end of an epoch, to"
-            " even out their shares. The one process was made to do so too."
-        )
-    if own.facts["fed draws"]:
-        yield f"The one process was given the ranks' random numbers at {few(own.facts['fed draws'])}."
+        how = f"{'repeats' if change > 0 else 'drops'} {counted(abs(change), 'sample')}"
+        yield f"The ranks' sampler {how} to even out an epoch. So did the one process."
+    if lines := own.facts["fed draws"]:
+        yield f"The one process was given the ranks' random numbers at {few(lines)}."
     if is_augmented:
         yield "Random augmentation was seeded by the sample, in both runs."
-    if diagnosis.skipped_steps:
-        yield f"The gradient scaler skipped {counted(diagnosis.skipped_steps, 'step')} in both runs."
-    if diagnosis.kink_steps:
-        yield (
-            f"In {counted(diagnosis.kink_steps, 'step')}, the early layers' gradients were allowed an"
-            f" error of up to {diagnosis.kink_bound:.0e}, as a ReLU's input can round across zero."
-        )
+    if skipped := diagnosis.skipped_steps:
+        yield f"The gradient scaler skipped {counted(skipped, 'step')} in both runs."
 
 
 def what_was_not_seen(diagnosis: Diagnosis) -> Iterator[str]:
-    comparison, bounds = diagnosis.comparison, diagnosis.bounds
+    comparison, bounds, steps = diagnosis.comparison, diagnosis.bounds, diagnosis.step
     own = comparison.own
     if not own.ended:
-        epochs = Counter(dataset for dataset, at in training_epochs(own) if at < diagnosis.step)
+        epochs = Counter(dataset for dataset, at in training_epochs(own) if at < steps)
         first_only = ", such as a second epoch" * (max(epochs.values(), default=0) == 1)
-        yield f"Anything after step {diagnosis.step}{first_only}. --budget or --steps goes further."
+        yield f"Anything after step {steps}{first_only}. --budget or --steps goes further."
+    if diagnosis.whole_steps + diagnosis.skipped_steps < steps:
+        yield (
+            f"Small faults from step {diagnosis.whole_steps + 1} on. Those steps were compared by"
+            " sketches, with a bound that grows as rounding adds up. --keep raises the limit."
+        )
     if diagnosis.has_drifted:
         yield (
-            f"The tensors' values after step {diagnosis.value_steps}, where rounding had added up too"
-            " far. From there on, only the samples, the settings and the ranks' agreement count."
+            f"The values after step {diagnosis.value_steps}, where rounding had added up too far."
+            " From there on, only the samples, the settings and the ranks' agreement count."
         )
-    if diagnosis.whole_steps + diagnosis.skipped_steps < diagnosis.step:
+    if errors := diagnosis.kinks.errors:
         yield (
-            f"Small faults from step {diagnosis.whole_steps + 1} on: those steps were compared by"
-            " sketches, with a bound that grows with the rounding. --keep raises the limit."
+            f"Why the early layers' gradients are off by up to {max(errors):.0e} in"
+            f" {counted(len(errors), 'step')}. A ReLU's input that rounds across zero does that."
+            " In float64 it does not."
         )
     if not diagnosis.inputs_agree:
-        yield "Whether the ranks share the work: the models' inputs could not be matched one by one."
+        yield "Whether the ranks share the work: the models' inputs could not be matched."
     if bounds.gradient > 1e-3:
-        yield f"Faults that move a gradient by less than {bounds.gradient:.0%}. Check in float32 too."
+        yield f"Faults that move a gradient by less than {bounds.gradient:.0%}. Check in float32."
     if left := [key for key in own.entries if key not in comparison.matched_set]:
         yield f"{comparison.names(left)}, which did not change, and had no match on the ranks."
+    if comparison.resized:
+        yield f"{comparison.names(sorted(comparison.resized))}, whose size differs or changes."
     yield "Validation, checkpoints, compiled code, and any fault that both runs have."
 
 

@@ -14,13 +14,6 @@ from forked import command
 
 HERE = Path(__file__).parent
 KINDS = tomllib.loads((HERE / "kinds.toml").read_text())
-# What a kind's own set-up leaves open. With keep=0, only sketches are compared.
-MUTATIONS = [
-    "seed=0 net=mlp optimizer=adamw layout=ddp ranks=2",
-    "seed=1 net=conv optimizer=sgd layout=fsdp ranks=2",
-    "seed=2 net=attention optimizer=rmsprop layout=hand ranks=3 dropout",
-    "seed=3 net=attention optimizer=adamw layout=ddp ranks=2 keep=0",
-]
 
 
 def trial(words):
@@ -34,7 +27,7 @@ def trial(words):
 
 
 def trials(mutation, names):
-    common, twins = MUTATIONS[mutation].split(), {}
+    common, twins = KINDS["mutations"][mutation].split(), {}
     for name in names or [*KINDS["faults"], *KINDS["right"]]:
         if name in KINDS["right"]:
             yield {"name": name, "right": trial(common + KINDS["right"][name].split())}

@@ -1,4 +1,4 @@
-"""In the manner of PyTorch's ImageNet example: it spawns its own ranks, sets no seed, and augments."""
+"""Like PyTorch's ImageNet example, it spawns its own ranks, sets no seed, and augments."""
 
 import random
 import sys

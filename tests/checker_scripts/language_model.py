@@ -1,4 +1,4 @@
-"""A GPT in the manner of nanoGPT: for CUDA and NCCL alone, compiled, with batches picked at random."""
+"""In the manner of nanoGPT: for CUDA and NCCL alone, compiled, with batches picked at random."""
 
 import math
 import os

@@ -27,13 +27,11 @@ from .without_gpu import stand_in_for_gpu
 def attach() -> Session:
     session = Session(Plan.given())
     start_pulse(session.folder)
-    seed = seed_an_unseeded_script()
+    session.seed = seed_an_unseeded_script()
 
     def note_module(original: Callable[..., None], module: Any, /, *args: Any, **kw: Any) -> None:
         original(module, *args, **kw)
         session.catalogue.note_module(module)
-        if torch.initial_seed() == seed:
-            session.say_once("unseeded", True)
 
     def hold_groups(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Freeing a gloo group just after its last collective can deadlock the process."""

@@ -231,7 +231,7 @@ class Loaders:
         return batch
 
     def fetch(self, original: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
-        """Random augmentation is seeded by the sample, so it is the same wherever that is loaded."""
+        """Random augmentation is seeded by the sample, to be the same wherever it is loaded."""
         if not fetcher.auto_collation or not all(isinstance(i, int | np.integer) for i in indices):
             return original(fetcher, indices)
         collate, fetcher.collate_fn = fetcher.collate_fn, lambda samples: samples

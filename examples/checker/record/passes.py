@@ -1,4 +1,4 @@
-"""Listens to forward and backward passes: the samples, each layer's output, and the number types."""
+"""Listens to forward and backward passes: the samples, the layers' outputs, the number types."""
 
 import random
 import sys
@@ -110,12 +110,14 @@ class Passes:
         if self.session.is_detailed and is_rehearsal():
             return None
         batch = as_array(tensors[0])
+        others = tensors[1:] if self.session.is_detailed else []
         is_tokens = batch.dtype.kind == "i" and batch.ndim == 2
         return {
             "model": model,
             "hashes": sample_hashes(batch),
             "shape": batch.shape,
             "pad": int(np.median(batch[:, -1])) if is_tokens else None,  # if there is any
+            "others": sum(int(sample_hashes(as_array(t)).sum()) for t in others),
             "pulls": None,
             "counted": False,
         }
@@ -139,9 +141,8 @@ class Passes:
             return
         # Autocast and FSDP's mixed precision show only in what the layers return.
         session.say_once("type", str(output.dtype).removeprefix("torch."))
-        if isinstance(module, _BatchNorm) and module.training:
-            if type(module).forward is _BatchNorm.forward:
-                session.batch_norm.add(id(module))
+        if type(module).forward is _BatchNorm.forward and module.training:
+            session.batch_norm.add(id(module))
         if not module._modules and not session.in_backward and output.layout == torch.strided:
             sums = session.outputs.setdefault(id(module), [0, 0.0])
             sums[0] += local(output).numel()

@@ -16,7 +16,7 @@ from ..digests import sketch
 from ..dumps import Step, Writer
 from ..plan import Plan
 from .following import Follower
-from .pacing import Pace
+from .pacing import MOST_STEPS, Pace
 from .pulse import rank_and_size, start_pulse
 from .tensors import Catalogue, Slot, as_array, has_values
 
@@ -53,7 +53,7 @@ class Session:
         self.live: set[int] = set()
         self.depth = 0  # of calls into modules, and into backward
         self.in_backward = self.is_loading = False
-        self.draws = 0
+        self.draws = self.seed = 0
         self.groups: list[Any] = []
         # These name modules, which get their keys only when the step is written.
         self.called: dict[int, nn.Module] = {}
@@ -125,7 +125,7 @@ class Session:
 
     def require_disk(self) -> None:
         size = sum(16 * slot.entry.place.size for slot in self.catalogue.slots.values())
-        each = min(self.plan.keep, size * (self.plan.steps or math.inf)) * self.step.whole
+        each = min(self.plan.keep, size * (self.plan.steps or MOST_STEPS)) * self.step.whole
         needed = SPARE_DISK + each * (1 if self.follower else rank_and_size()[1] + 1)
         if (free := shutil.disk_usage(self.folder).free) < needed:
             (self.folder / "refusal").write_text(

@@ -21,7 +21,10 @@ NUMPY_LACKS = {torch.bfloat16: torch.float32, torch.float16: torch.float32}
 
 
 def local(tensor: Any) -> Tensor:
-    return getattr(tensor, "_local_tensor", tensor).data
+    if type(tensor) not in (Tensor, nn.Parameter):
+        tensor = getattr(tensor, "_local_tensor", tensor)
+        tensor = tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor  # in flight
+    return tensor.data
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

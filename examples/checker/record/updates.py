@@ -40,11 +40,13 @@ class Updates:
         original(*args, **kwargs)
         if not self.session.has_optimizer and (fsdp := sys.modules.get("torch.distributed.fsdp")):
             around(fsdp.FullyShardedDataParallel, "clip_grad_norm_", self.clip)
+        if torch.initial_seed() == self.session.seed:
+            self.session.say_once("unseeded", True)
         self.session.has_optimizer = True
 
     def clip(self, original: Original, parameters: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(parameters, nn.Module):  # FSDP's method
-            listed = list(parameters.parameters())
+            listed: list[Tensor] = list(parameters.parameters())
         else:
             listed = parameters = [parameters] if isinstance(parameters, Tensor) else [*parameters]
         limit = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))

@@ -14,8 +14,11 @@ from .patching import around
 from .session import Session
 
 Original = Callable[..., Any]
-FACTORIES = """arange as_tensor empty empty_like eye full full_like linspace load ones ones_like rand
-rand_like randint randn randn_like randperm tensor zeros zeros_like""".split()  # noqa: SIM905
+FACTORIES = (
+    "arange", "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "linspace", "load",
+    "ones", "ones_like", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
+    "tensor", "zeros", "zeros_like",
+)  # fmt: skip
 NOTHING_TO_DO = ("set_device", "synchronize", "reset_peak_memory_stats")
 
 

@@ -1,12 +1,11 @@
-"""Check that the tool passes three scripts when they are right, and says why when one is not."""
+"""Check that the tool passes two scripts that are right, and says why a third is not."""
 
 from common.checking import Run, check
 
 EXPECTED = {
-    "cnn": (0, ["SAME", "50% of the batch, and 100% of the weights"]),
+    "first_try": (0, ["SAME", "96 steps", "Dropout was switched off", "was fed the ranks'"]),
+    "cnn": (1, ["DIFFERENT: first at step 1", "BatchNorm (layer 1)"]),
     "gpt2": (0, ["SAME", "50% of the batch, and 50% of the weights"]),
-    "first_try": (1, ["DIFFERENT", "the data differs", "is dropout on?"]),
-    "second_try": (0, ["SAME"]),
 }
 
 

@@ -8,8 +8,6 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-from watch import watch
-
 parser = ArgumentParser()
 parser.add_argument("--dropout", type=float, default=0.1)
 parser.add_argument("--batch-size", type=int, default=16, help="on each process")
@@ -26,14 +24,13 @@ model: nn.Module = nn.Sequential(
 if ranks > 1:
     dist.init_process_group("gloo")
     model = nn.parallel.DistributedDataParallel(model)
-watch(model)
 optimizer = torch.optim.Adam(model.parameters())
 
 sampler: DistributedSampler[int] | None = None
 if ranks > 1 or args.always_sampler:
     sampler = DistributedSampler(dataset, num_replicas=ranks, rank=rank, shuffle=True)
 loader = DataLoader(dataset, args.batch_size, shuffle=sampler is None, sampler=sampler)
-for epoch in range(100):
+for epoch in range(3):
     if sampler is not None:
         sampler.set_epoch(epoch)
     for x, y in loader:

@@ -12,13 +12,9 @@ from common.report import note, say
 
 TWO = "torchrun --standalone --nproc-per-node=2"
 TRIALS = {
-    "cnn": ("python cnn.py", f"{TWO} cnn.py"),
-    "gpt2": ("python gpt2.py", f"{TWO} gpt2.py"),
     "first_try": ("python regression.py", f"{TWO} regression.py --batch-size 8"),
-    "second_try": (
-        "python regression.py --dropout 0 --always-sampler",
-        f"{TWO} regression.py --dropout 0 --batch-size 8",
-    ),
+    "cnn": ("python cnn.py --batch-norm", f"{TWO} cnn.py --batch-norm"),
+    "gpt2": ("python gpt2.py", f"{TWO} gpt2.py"),
 }
 
 
