@@ -54,7 +54,9 @@ def build(variant: Variant) -> nn.Module:
 
 
 def whole(tensor: Any) -> Tensor:
-    return (tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor).detach().double() + 0
+    return (
+        tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+    ).detach().double() + 0
 
 
 def train(variant: Variant) -> tuple[Tensors, Tensors, list[float]]:

@@ -1,6 +1,6 @@
 """A right training of a chosen size, for check_training_trials.py to time and to weigh.
 
-    sized_training.py ddp|fsdp WIDTH BLOCKS SAMPLES STEPS
+sized_training.py ddp|fsdp WIDTH BLOCKS SAMPLES STEPS
 """
 
 import atexit

@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import signal
+import socket
 import sys
 
 import pytest
@@ -23,7 +24,8 @@ TORCHRUN = f"{PYTHON} -m torch.distributed.run --standalone --nproc-per-node=2"
 
 def two_ranks(arguments, python=PYTHON):
     """Without torchrun, which takes as long to start as a rank does."""
-    port = "$(" + PYTHON + " -c 'import socket; print(socket.create_server((\"127.0.0.1\", 0)).getsockname()[1])')"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
     group = f"export MASTER_ADDR=127.0.0.1 MASTER_PORT={port} WORLD_SIZE=2 LOCAL_WORLD_SIZE=2"
     first, second = (f"RANK={rank} LOCAL_RANK={rank} {python} {arguments}" for rank in (0, 1))
     return f"{group}; {second} & {first} && wait $!"
@@ -121,7 +123,9 @@ def test_the_zip_honours_watch_and_sitecustomize_and_overwrites_no_checkpoint(tm
     (custom := tmp_path / "custom").mkdir()
     (custom / "sitecustomize.py").write_text("import sys; sys.customised = True")
     arguments = f"{PYTHON} train.py", two_ranks("train.py"), "--steps", 3
-    result = run(sys.executable, tool / "check_training.py", *arguments, cwd=work, PYTHONPATH=custom)
+    result = run(
+        sys.executable, tool / "check_training.py", *arguments, cwd=work, PYTHONPATH=custom
+    )
     assert_says(result, 0, "over 3 steps, 2 tensors and 12 samples", "50% of the weights")
     assert not (work / "checkpoint").exists()
 
@@ -136,7 +140,9 @@ def test_the_zip_honours_watch_and_sitecustomize_and_overwrites_no_checkpoint(tm
     ],
     ids=["silent", "crash", "hang", "no training"],
 )
-def test_a_script_that_gives_nothing_to_compare_never_passes(check, tmp_path, script, options, message):
+def test_a_script_that_gives_nothing_to_compare_never_passes(
+    check, tmp_path, script, options, message
+):
     (tmp_path / "train.py").write_text(script)
     result = check(*[f"{PYTHON} train.py"] * 2, *options, cwd=tmp_path)
     assert_says(result, 2, "NOT CHECKED: ", message)
@@ -166,3 +172,33 @@ def test_a_bad_option_is_named(check, option):
 def test_every_cause_links_an_entry(site):
     for page, anchor in (link.split("/#") for link in ENTRIES.values()):
         assert f'id="{anchor}"' in (site / "troubleshooting" / page / "index.html").read_text()
+
+
+RESUMING = """
+import os, torch, torch.distributed as dist
+rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+torch.manual_seed(0)
+model = core = torch.nn.Linear(4, 4)
+batches = torch.randn(6, 4, 4)
+if os.path.exists("last.pt"):
+    core.load_state_dict(torch.load("last.pt"))
+if ranks > 1:
+    dist.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(core)
+optimizer = torch.optim.SGD(model.parameters())
+for batch in batches:
+    optimizer.zero_grad()
+    model(batch[rank::ranks]).square().mean().backward()
+    optimizer.step()
+    if rank == 0:
+        torch.save(core.state_dict(), "last.pt")
+"""
+
+
+def test_one_run_does_not_resume_from_the_other_and_an_older_checkpoint_is_kept(check, tmp_path):
+    (tmp_path / "train.py").write_text(RESUMING)
+    arguments = f"{PYTHON} train.py", two_ranks("train.py"), "--steps", 4
+    assert_says(check(*arguments, cwd=tmp_path), 2, "resumes from last.pt")
+    saved = (tmp_path / "last.pt").read_bytes()
+    assert_says(check(*arguments, cwd=tmp_path), 0, "over 4 steps")
+    assert (tmp_path / "last.pt").read_bytes() == saved

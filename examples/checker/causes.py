@@ -28,6 +28,7 @@ ENTRIES = {
     "loss": "check-your-own/#the-gradients-differ",
     "tensor": "check-your-own/#the-gradients-differ",
     "not finite": "check-your-own/#the-gradients-differ",
+    "lost micro-batch": "check-your-own/#the-gradients-differ",
     "stale": "check-your-own/#the-gradients-differ",
     "rounded": "check-your-own/#the-gradients-differ",
     "unknown": "check-your-own/#the-gradients-differ",

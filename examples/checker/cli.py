@@ -45,7 +45,11 @@ def main() -> None:
     if not (0 < given.budget < 1e7 and 0 <= given.keep < 1e9):
         parser().error("--budget must be a positive number of seconds, and --keep a number of MB")
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # so that the commands are stopped
+    for number in (
+        signal.SIGINT,
+        signal.SIGTERM,
+        signal.SIGHUP,
+    ):  # so that the commands are stopped
         signal.signal(number, signal.default_int_handler)
     options = Options(given.steps, given.budget, given.time_limit, given.bound, given.keep)
     try:

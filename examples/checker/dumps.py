@@ -54,6 +54,7 @@ class Step:
     outputs: dict[int, list[float]] = field(default_factory=dict)  # by layer: count, sum of sizes
     losses: list[float] = field(default_factory=list)
     backwards: int = 0
+    cleared: bool = False  # zero_grad() came between a backward pass and the update
     dropout: set[float] = field(default_factory=set)  # the rates that were switched off
     batch_norm: set[int] = field(default_factory=set)  # layers that used this process's statistics
     ddp: dict[int, bool] = field(default_factory=dict)  # by wrapper: was its last pass to sync?

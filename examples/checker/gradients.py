@@ -305,6 +305,12 @@ def gradient_finding(
     layer, has_forward = first_layer_off(comparison, step)
     if apart and layer is None:
         return disagreement(comparison, step, apart)
+    if any(rank.cleared for rank in step.ranks) and not step.own.cleared and layer is None:
+        return Finding(
+            "lost micro-batch",
+            "The ranks call zero_grad() between a backward pass and the update, so that pass is"
+            " lost. Call it once for each update, not for each micro-batch.",
+        )
     hint = " The layers' outputs agree, so look at the loss, and at how gradients are combined."
     return (
         in_the_pattern(comparison, step, gaps, last, bound)

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -128,11 +129,14 @@ class Session:
         each = min(self.plan.keep, size * (self.plan.steps or MOST_STEPS)) * self.step.whole
         needed = SPARE_DISK + each * (1 if self.follower else rank_and_size()[1] + 1)
         if (free := shutil.disk_usage(self.folder).free) < needed:
-            (self.folder / "refusal").write_text(
+            self.refuse(
                 f"the dumps may need {needed / 1e6:,.0f} MB, and {self.folder.parents[1]} has"
                 f" {free / 1e6:,.0f} MB free. Set TMPDIR to a larger disk, or lower --keep."
             )
-            os._exit(1)
+
+    def refuse(self, reason: str) -> None:
+        (self.folder / "refusal").write_text(reason)
+        os._exit(1)
 
     def note_live(self, trained: Iterable[Tensor]) -> None:
         held, owned = self.catalogue.held_by, self.catalogue.owned_by
@@ -195,7 +199,9 @@ class Session:
                 if self.follower:
                     self.follower.replace(values, slot.entry.key, "weights")
         owned = self.catalogue.owned_by
-        step.outputs = {owned[m][0]: sums for m, sums in self.outputs.items() if m in owned}
+        for module in filter(owned.__contains__, self.outputs):  # tied layers share a key
+            earlier = step.outputs.get(owned[module][0], [0, 0.0])
+            step.outputs[owned[module][0]] = [*map(add, earlier, self.outputs[module])]
         step.batch_norm = {owned[module][0] for module in self.batch_norm if module in owned}
         for call in step.calls:
             call["model"] = self.catalogue.first_key(call["model"])

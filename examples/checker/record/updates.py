@@ -33,8 +33,8 @@ class Updates:
             setattr(nn.utils.clip_grad, name, getattr(nn.utils, name))
         around(torch.amp.GradScaler, "scale", self.scale)
         around(torch.amp.GradScaler, "step", self.scaled_step)
-        around(torch, "save", self.save)
-        around(nn.Module, "load_state_dict", self.load)
+        around(Optimizer, "zero_grad", self.clear)
+        around(nn.Module, "zero_grad", self.clear)
 
     def add_group(self, original: Original, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
@@ -101,14 +101,7 @@ class Updates:
             self.session.step.skipped = self.session.has_stepped = True
         return result
 
-    def save(self, original: Original, *args: Any, **kwargs: Any) -> None:
-        """A run that was cut short must not overwrite the user's checkpoint."""
-        self.session.close_if_last()
-        if not (self.session.is_over and self.session.pace.is_last(self.session.written)):
-            original(*args, **kwargs)
-
-    def load(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        """Weights that are loaded, such as the best so far, are not the last step's doing."""
-        if not self.session.depth:
-            self.session.close_step()
-        return original(*args, **kwargs)
+    def clear(self, original: Original, *args: Any, **kwargs: Any) -> None:
+        session = self.session
+        session.step.cleared |= bool(session.step.backwards) and not session.has_stepped
+        original(*args, **kwargs)

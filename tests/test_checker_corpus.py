@@ -1,0 +1,48 @@
+"""The checker's verdicts on planted faults and their fixed twins. The benchmark runs them all."""
+
+import json
+import sys
+import tomllib
+
+import pytest
+
+from support import ROOT, run
+
+pytestmark = pytest.mark.full
+
+CORPUS = ROOT / "tests/checker_corpus"
+FAULTS = tomllib.loads((CORPUS / "kinds.toml").read_text())["faults"]
+EXPECTED = json.loads((CORPUS / "standalone/expected.json").read_text())
+QUICK = {  # by mutation
+    0: "outside_ddp no_set_epoch same_noise last_micro_batch_only tied_stages local_norm"
+    " one_rank_skips fast_average closure overflow tensor bfloat16",
+    3: "rank_0_buffer mean_of_means hidden_step optimizer_before_sharding",  # by sketches alone
+}
+
+
+def results_of(*arguments):
+    result = run(sys.executable, *arguments, cwd=CORPUS, PYTHONPATH=ROOT / "examples")
+    assert result.returncode == 0, result.stdout
+    return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+
+
+@pytest.mark.parametrize("mutation", QUICK)
+def test_each_fault_gets_its_cause_and_its_fixed_twin_passes(mutation):
+    names = QUICK[mutation].split()
+    results = results_of("trials.py", mutation, *names)
+    assert {r["name"]: r["right"]["word"] for r in results} == dict.fromkeys(names, "SAME")
+    causes = {r["name"]: dict(r["faulty"]["findings"][:1]).keys() for r in results if "faulty" in r}
+    assert causes == {name: {FAULTS[name]["cause"]} for name in names if name in FAULTS}
+
+
+def test_standalone_scripts_get_their_verdicts():
+    results = results_of("pairs.py")
+    assert {r["name"]: r["right"]["word"] for r in results} == dict.fromkeys(EXPECTED, "SAME")
+    for result in results:
+        expected, verdict = EXPECTED[result["name"]], result.get("faulty", result["right"])
+        assert verdict["word"] == expected["verdict"], result
+        if "faulty" in result:
+            assert (verdict["figures"]["steps"], verdict["findings"][0][0]) == (
+                expected["step"],
+                expected["cause"],
+            ), result
