@@ -16,6 +16,7 @@ EPSILON = {"bfloat16": 2**-8, "float16": 2**-11, "float32": 2**-24, "float64": 2
 # counts if it is this many times the largest so far. Values that need more room are not compared.
 JUMP = 30
 WIDEST = 0.25
+LEAP = 1e-2  # a smaller error with no pattern in it may be Adam's doing
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,15 @@ class Kinks:
         self.elements, self.steps = elements, steps
         self.errors: list[float] = []
 
+    @property
+    def are_likely(self) -> bool:
+        return self.elements * self.steps >= 5e4
+
     def steps_between(self, error: float) -> float:
         return max(1, 3e6 / min(self.elements, 30 / error**2))
 
     def allow(self, error: float, has_drift: bool) -> bool:
-        if error > 0.1 or self.elements * self.steps < 5e4:
+        if error > 0.1 or not self.are_likely:
             return False
         waits = sorted(map(self.steps_between, [*self.errors, error]))[:-1]  # one may be bad luck
         if sum(waits) > self.steps and not has_drift:

@@ -9,6 +9,7 @@ ENTRIES = {
     "dropout": "check-your-own/#the-forward-pass-differs",
     "forward": "check-your-own/#the-forward-pass-differs",
     "data": "check-your-own/#the-samples-differ",
+    "sliced": "check-your-own/#the-samples-differ",
     "overlap": "check-your-own/#the-samples-differ",
     "epoch": "check-your-own/#the-samples-differ",
     "same order": "data/#the-same-order-in-every-epoch",

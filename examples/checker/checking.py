@@ -1,5 +1,6 @@
 """The whole check: record the ranks, record one process that follows them, and judge."""
 
+import shutil
 import tempfile
 import time
 from collections import defaultdict
@@ -16,6 +17,8 @@ from .launch import Command, Run, record
 from .plan import Plan
 from .verdict import Verdict, different, same
 
+USUAL_KEEP = 4 * 10**9
+
 
 @dataclass(frozen=True)
 class Options:
@@ -23,7 +26,7 @@ class Options:
     budget: float = 10
     time_limit: float = 120
     bound: float | None = None
-    keep: float = 128  # MB
+    keep: float | None = None  # MB
 
 
 def check(alone: Command, distributed: Command, options: Options | None = None) -> Verdict:
@@ -38,12 +41,15 @@ def check(alone: Command, distributed: Command, options: Options | None = None) 
 def record_both(
     alone: Command, distributed: Command, folder: Path, options: Options
 ) -> tuple[Run, Run]:
+    room = min(USUAL_KEEP, shutil.disk_usage(folder).free // 16)
+    keep = room if options.keep is None else int(options.keep * 1e6)
+
     def run(command: Command, label: str, follow: Run | None, steps: int | None) -> Run:
         deadline = None if options.steps else time.time() + options.time_limit
         followed = str(follow.folder) if follow else None
         plan = Plan(
             str(folder / ("alone" if follow else "ranks")), followed, steps,
-            options.budget, deadline, int(options.keep * 1e6),
+            options.budget, deadline, keep,
         )  # fmt: skip
         result = record(command, label, plan, options.time_limit)
         require_steps(result)
@@ -112,15 +118,19 @@ def judge(one: Run, ranks: Run, bound: float | None) -> Verdict:
         )
     if not findings and (finding := at_the_end(one, ranks)):
         findings, diagnosis.step = [finding], diagnosis.step + 1
+    strays = {shape for process in (own, *ranks.processes) for shape in process.facts["stray"]}
+    stray = (
+        f"tensor of shape {list(min(strays, default=()))} gets gradients and changes, but it is in"
+        " no module and no optimizer, so it was not compared."
+    )
+    if strays and findings and findings[0].cause in NEED_ALL_TENSORS:
+        findings = [Finding("unknown", f"The evidence does not single out a cause. A {stray}")]
     if findings:
         return different(diagnosis, findings, bool(states))
     if ranks.trouble:
         raise CannotCompare(ranks.trouble)
-    if strays := {shape for p in (own, *ranks.processes) for shape in p.facts["stray"]}:
-        raise CannotCompare(
-            f"a tensor of shape {list(min(strays))} gets gradients and changes, but it is in no"
-            " module and no optimizer, so it was not compared."
-        )
+    if strays:
+        raise CannotCompare(f"a {stray} Make it a module's nn.Parameter.")
     if resized := [
         key for key in comparison.resized if key in own.live and not own.entries[key].is_buffer
     ]:

@@ -29,8 +29,8 @@ def parser() -> ArgumentParser:
     add("--time-limit", type=float, default=Options.time_limit, metavar="SECONDS",
         help="for each command, with its start-up (%(default)s)")  # fmt: skip
     add("--bound", type=float, help="for a gradient's relative error (by the number type)")
-    add("--keep", type=float, default=Options.keep, metavar="MB",
-        help="of whole tensors for each process; then, sketches (%(default)s)")  # fmt: skip
+    add("--keep", type=float, metavar="MB",
+        help="of tensors for each rank (4000, or a 16th of the free disk)")  # fmt: skip
     add("--book", default="", help="the address of your Shardbook, for the links")
     add("--json", action="store_true", help="print the verdict as JSON")
     return parser
@@ -42,7 +42,7 @@ def main() -> None:
         parser().error("--steps must be at least 2, and --time-limit a positive number of seconds")
     if given.bound is not None and not 0 < given.bound < 0.5:
         parser().error("--bound must be between 0 and 0.5")
-    if not (0 < given.budget < 1e7 and 0 <= given.keep < 1e9):
+    if not (0 < given.budget < 1e7 and 0 <= (given.keep or 0) < 1e9):
         parser().error("--budget must be a positive number of seconds, and --keep a number of MB")
 
     for number in (

@@ -184,7 +184,7 @@ class Comparison:
                 gap.yardstick = distance(gap.expected, before[key]) if known else 0
             yield Compared(number, own, ranks, start, unclipped, gradient, weights)
             before, was_whole = {key: gap.found[0] for key, gap in weights.items()}, own.whole
-            if not own.whole:
+            if not own.kept:
                 before = {key: gap.expected for key, gap in weights.items()}
 
     def watch_unmatched(self, own: Step, ranks: tuple[Step, ...]) -> None:
@@ -203,6 +203,15 @@ class Comparison:
                         self.unmatched_changes.add(self.describe(side, process.entries[key]))
                 if key in step.gradient:
                     self.unmatched_changes.add(self.describe(side, process.entries[key]))
+
+    @cached_property
+    def is_sliced(self) -> bool:
+        """As by tensor parallelism."""
+        return any(
+            part.by_hand or self.ranks[part.rank].entries[part.key].slice_number is not None
+            for parts in self.pairs.values()
+            for part in parts
+        )
 
     @cached_property
     def matched_set(self) -> set[int]:

@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from .bounds import JUMP, WIDEST, Kinks
+from .bounds import JUMP, LEAP, WIDEST, Kinks
 from .causes import Finding
 from .compare import Compared, Comparison, Gaps, common_scale, few
 from .dumps import CannotCompare
 from .feeding import training_epochs
-from .gradients import gradient_finding
+from .gradients import disagreement, gradient_finding
 from .samples import Batches, Noise, batches_in, epoch_findings, overlap, twins
 from .weights import Movement, setting_findings, start_finding
 
@@ -32,8 +32,9 @@ class Diagnosis:
         # The ranks that have every layer, unlike a pipeline's stages.
         layers = comparison.own.live & comparison.matched_set
         self.peers = [n for n, keys in enumerate(comparison.keys) if layers <= {*keys.values()}]
-        self.step = self.whole_steps = self.value_steps = self.skipped_steps = self.samples = 0
-        self.worst = self.drift = 0.0  # of the gradients that passed: when whole, and in any form
+        self.step = self.exact_steps = self.value_steps = self.skipped_steps = self.samples = 0
+        self.worst = self.drift = 0.0  # of the gradients that passed: before is_free, and in all
+        self.is_free = False  # the one process began this step with weights of its own making
         self.off_by: tuple[str, float] | None = None
         self.batch_share: float | None = None
         self.has_drifted = self.inputs_agree = self.has_gradients = self.had_dropout = False
@@ -46,13 +47,13 @@ class Diagnosis:
             self.had_dropout |= bool(step.own.dropout)
             if findings := self.findings_in(step):
                 return findings
-            self.last = step.gradient
+            self.last, self.is_free = step.gradient, not step.own.kept
         return []
 
     def findings_in(self, step: Compared) -> list[Finding]:
         """In the order of cause and effect, so that the first is the one to fix."""
         comparison, bound = self.comparison, self.bounds.gradient
-        if not step.own.whole:
+        if self.is_free:
             self.has_drifted |= JUMP * self.drift > WIDEST and self.drift > bound / 2
             bound = max(bound, min(JUMP * self.drift, WIDEST))
         if found := start_finding(comparison, step) or next(self.in_the_loop(step), None):
@@ -65,13 +66,25 @@ class Diagnosis:
         if not found and is_off:
             found = gradient_finding(comparison, step, batches, self.last, bound)
             self.doubt_if_random(found, batches)
-        if findings := [*filter(None, [found, next(setting_findings(comparison, step), None)])]:
+            if self.may_be_drift(found):
+                found, self.off_by, self.has_drifted = None, None, True
+        findings = [*filter(None, [found, next(setting_findings(comparison, step), None)])]
+        apart = [key for key, gap in step.gradient.items() if gap.spread > bound]
+        if found and found.cause == "same noise" and is_off and apart:  # noise would not do that
+            findings.insert(0, disagreement(comparison, step, apart))
+        if findings:
             return findings
-        self.whole_steps += step.own.whole
+        self.exact_steps += not self.is_free
         self.value_steps += not self.has_drifted
         self.samples += batches[0].wanted.total() if batches else 0
-        found = self.movement.finding(step, bound, self.has_drifted)
+        found = self.movement.finding(step, bound, self.has_drifted or bool(self.kinks.errors))
         return [found] if found else []
+
+    def may_be_drift(self, found: Finding) -> bool:
+        """Once the runs go free, rounding grows, and through ReLUs it grows in leaps."""
+        is_shapeless = self.is_free and found.cause in (*OR_CHANCE, "batch norm")
+        is_small = self.off_by is not None and self.off_by[1] < LEAP
+        return is_shapeless and (is_small or self.kinks.are_likely)
 
     def in_the_loop(self, step: Compared) -> Iterator[Finding]:
         """Did all processes do the same things?"""
@@ -124,12 +137,13 @@ class Diagnosis:
             ]
         worst, key = max(errors, default=(0.0, 0))
         if worst <= bound:
-            self.worst, self.drift = max(self.worst, worst * step.own.whole), max(self.drift, worst)
+            self.worst = max(self.worst, worst * (not self.is_free))
+            self.drift = max(self.drift, worst)
             return False
         if self.is_averaged_later(step, bound):
             return False
-        if self.looks_like_a_kink(step, bound) and self.kinks.allow(worst, not step.own.whole):
-            self.drift = max(self.drift, worst * (not step.own.whole))
+        if self.looks_like_a_kink(step, bound) and self.kinks.allow(worst, self.is_free):
+            self.drift = max(self.drift, worst * (not step.own.kept))
             return False
         self.off_by = self.comparison.name(key), worst
         return True
@@ -156,8 +170,9 @@ class Diagnosis:
             first, self.inputs_agree = batches[0], True
             self.batch_share = max(share.total() for share in first.shares) / first.wanted.total()
         # Equal gradients show that the inputs differ only by rounding, unless the bound is wide.
-        is_wide = self.bounds.gradient > 1e-3 or not step.own.whole
-        found = odd.finding() if odd and (is_off or (is_wide and self.inputs_agree)) else None
+        is_wide = self.bounds.gradient > 1e-3 or self.is_free
+        is_told = is_off or (is_wide and self.inputs_agree)
+        found = odd.finding(self.comparison.is_sliced) if odd and is_told else None
         if found and found.cause not in ("data", "overlap"):
             return found
         if step.number in self.epochs:

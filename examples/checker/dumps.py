@@ -1,9 +1,11 @@
 """What a watched process writes, and how it is read. A recorder for any framework can write it.
 
 Each process has a folder with two streams of pickles, which hold only plain values and arrays:
-`steps`, read one step at a time, and `facts`, which is small and read whole.
+`steps`, read one step at a time, and `facts`, which is small and read whole. Beside sketches, a
+rank may store the tensors themselves in `values`, for the one process to follow.
 """
 
+import math
 import os
 import pickle
 from collections import defaultdict
@@ -17,6 +19,7 @@ import numpy as np
 from .digests import Place
 
 Values = dict[int, np.ndarray]  # by the tensor's number in its process
+Stored = tuple[int, str, tuple[int, ...]]  # an array's offset in a file, its type and its shape
 
 
 class CannotCompare(Exception):
@@ -44,6 +47,8 @@ class Step:
     """All from one optimizer step to the next. Optimizers that step in a row share one."""
 
     whole: bool = True  # or else the values are sketches
+    kept: bool = True  # the ranks kept their tensors, so the one process could take them over
+    stored: dict[tuple[str, int], Stored] = field(default_factory=dict)  # by moment and key
     start: Values = field(default_factory=dict)  # of tensors that are new
     unclipped: Values = field(default_factory=dict)
     gradient: Values = field(default_factory=dict)
@@ -66,7 +71,13 @@ class Writer:
     def __init__(self, folder: Path, rank: int, ranks: int) -> None:
         self.folder = folder / f"process-{rank}-of-{ranks}-{os.getpid()}"
         self.folder.mkdir()
-        self.files = {name: (self.folder / name).open("wb") for name in ("steps", "facts")}
+        names = "steps", "facts", "values"
+        self.files = {name: (self.folder / name).open("wb") for name in names}
+
+    def store(self, values: np.ndarray) -> Stored:
+        offset = self.files["values"].tell()
+        values.tofile(self.files["values"])
+        return offset, values.dtype.str, values.shape
 
     def write(self, stream: str, record: Any) -> None:
         pickle.dump(record, self.files[stream], protocol=5)
@@ -116,6 +127,11 @@ class Process:
         self.live: set[int] = set().union(*self.facts["live"])  # used in a pass, or trained
         self.count = len(self.facts["step"])
         self.ended = (folder / "ended").exists()
+
+    def load(self, stored: Stored) -> np.ndarray:
+        offset, dtype, shape = stored
+        flat = np.fromfile(self.folder / "values", dtype, math.prod(shape), offset=offset)
+        return flat.reshape(shape)
 
     def steps(self) -> Iterator[Step]:
         return (Step(**record) for record in records(self.folder / "steps"))

@@ -45,6 +45,10 @@ def training_epochs(process: Process, shards: Iterable[Shard] = ()) -> dict[Any,
     return found
 
 
+def where_drawn(draw: Draw) -> Any:
+    return draw["line"], draw["kind"]
+
+
 def draws_by(ranks: Sequence[Process], key: Callable[[Draw], Any]) -> dict[Any, list[list[Any]]]:
     """For each place that draws, each rank's values."""
     found: dict[Any, list[list[Any]]] = defaultdict(lambda: [[] for _ in ranks])

@@ -10,14 +10,17 @@ from .compare import Compared, Comparison, Gap, Gaps, common_scale, distance
 from .samples import Batches, hashes
 
 
+def is_staged(comparison: Comparison, step: Compared) -> bool:
+    return any(len(comparison.pairs[key]) < len(comparison.ranks) for key in step.gradient)
+
+
 def disagreement(comparison: Comparison, step: Compared, apart: list[int]) -> Finding:
     """The ranks hold copies of these tensors, and their gradients differ."""
     said = f"The ranks disagree on the gradient of {comparison.names(apart)}"
     parts = [part for key in apart for part in comparison.pairs[key]]
     entries = [comparison.ranks[part.rank].entries[part.key] for part in parts]
     owns = [comparison.own.entries[key] for key in apart]
-    is_staged = any(len(comparison.pairs[k]) < len(comparison.ranks) for k in step.gradient)
-    is_untied = is_staged or not any(entry.names[1:] for entry in entries)
+    is_untied = is_staged(comparison, step) or not any(entry.names[1:] for entry in entries)
     if is_untied and all(own.names[1:] for own in owns):
         return Finding(
             "tied",
@@ -147,13 +150,14 @@ def pulls(batches: Batches) -> list[np.ndarray]:
         sample: pull
         for call in batches.own
         for sample, pull in zip(hashes(call, batches.pad), call["pulls"], strict=True)
+        if batches.wanted[sample] == 1  # equal inputs may have other labels
     }
     found = []
     for call in (call for calls in batches.ranks.values() for call in calls):
         if call["pulls"] is None:
             return []
         wanted = np.array([own.get(sample, 0) for sample in hashes(call, batches.pad)])
-        if (counts := wanted > max(own.values()) / 100).any():
+        if (counts := wanted > max(own.values(), default=0) / 100).any():
             found.append(call["pulls"][counts] / wanted[counts])
     return found
 
@@ -315,7 +319,7 @@ def gradient_finding(
     return (
         in_the_pattern(comparison, step, gaps, last, bound)
         or in_the_forward_pass(comparison, step, batches, layer)
-        or in_the_loss(batches, bound)
+        or in_the_loss([] if is_staged(comparison, step) else batches, bound)
         or in_some_tensors(comparison, step, gaps, bound)
         or Finding("unknown", "The evidence does not single out a cause." + hint * has_forward)
     )

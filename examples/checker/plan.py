@@ -16,7 +16,7 @@ class Plan:
     steps: int | None  # stop after these; with None, the ranks go by the budget
     budget: float  # seconds of training
     deadline: float | None  # stop early, rather than run past this time of day
-    keep: int  # bytes of whole tensors that a rank may write, before it turns to sketches
+    keep: int  # bytes of tensors that a rank may write; after those, it writes only sketches
 
     def environment(self) -> dict[str, str]:
         return {

@@ -10,7 +10,7 @@ import numpy as np
 from .causes import Finding
 from .compare import Compared, Comparison
 from .digests import without_padding
-from .feeding import Draw, batches_of, distinct, draws_by, training_epochs
+from .feeding import batches_of, distinct, draws_by, training_epochs, where_drawn
 
 Call = dict[str, Any]
 
@@ -80,8 +80,15 @@ class Batches:
         turns = zip(*self.ranks.values(), strict=False)
         return self.samples(self.own) == self.samples([call for turn in turns for call in turn])
 
-    def finding(self) -> Finding:
+    def finding(self, is_sliced: bool) -> Finding:
         read, wanted = self.read.total(), self.wanted.total()
+        if is_sliced and len(self.shares) > 1 and all(s.total() == wanted for s in self.shares):
+            return Finding(
+                "sliced",
+                "The ranks each have a whole batch, and not the same one. Those that hold slices of"
+                " one layer need equal inputs, and the others need to share the batch. Seed, and"
+                " split the data, by the data-parallel rank.",
+            )
         if len(self.shares) == 1 < len(self.ranks) and len(self.wanted) > 1:
             return Finding(
                 "same samples",
@@ -212,10 +219,6 @@ def coverage_finding(
             " the data set split with another seed?",
         )
     return None
-
-
-def where_drawn(draw: Draw) -> Any:
-    return draw["line"], draw["kind"]
 
 
 class Noise:

@@ -67,10 +67,10 @@ def what_was_not_seen(diagnosis: Diagnosis) -> Iterator[str]:
         epochs = Counter(dataset for dataset, at in training_epochs(own) if at < steps)
         first_only = ", such as a second epoch" * (max(epochs.values(), default=0) == 1)
         yield f"Anything after step {steps}{first_only}. --budget or --steps goes further."
-    if diagnosis.whole_steps + diagnosis.skipped_steps < steps:
+    if diagnosis.exact_steps + diagnosis.skipped_steps < steps:
         yield (
-            f"Small faults from step {diagnosis.whole_steps + 1} on. Those steps were compared by"
-            " sketches, with a bound that grows as rounding adds up. --keep raises the limit."
+            f"Small faults from step {diagnosis.exact_steps + 1} on. The tensors no longer fitted"
+            " in --keep, so rounding could add up, and the bound grew with it."
         )
     if diagnosis.has_drifted:
         yield (
@@ -108,9 +108,7 @@ def figures_of(diagnosis: Diagnosis) -> dict[str, Any]:
         "samples": diagnosis.samples,
         "precision": diagnosis.bounds.precision,
         "bound": diagnosis.bounds.gradient,
-        "gradient_error": diagnosis.off_by[1]
-        if diagnosis.off_by
-        else diagnosis.worst or diagnosis.drift,
+        "gradient_error": diagnosis.off_by[1] if diagnosis.off_by else diagnosis.worst,
         "batch_share": diagnosis.batch_share,
         "weights_share": max(held.values(), default=0) / max(total, 1),
     }

@@ -76,17 +76,19 @@ class Movement:
         if not gap.apart:
             return False
         rounding = self.rounding(key, gap)
-        if step.own.whole:
+        if not step.own.whole:
+            rounding = max(25 * rounding, 1e-6 * gap.size * (self.entries[key].dtype in EPSILON))
+        if step.own.kept:
             is_exact = is_buffer or (step.own.guided and key in step.own.gradient)
             share = min(self.bounds.movement, 10 * bound) if is_exact else self.bounds.movement
             return not gap.apart <= share * gap.yardstick + rounding
-        rounding = max(25 * rounding, 1e-6 * gap.size * (self.entries[key].dtype in EPSILON))
         if gap.spread * gap.yardstick > self.bounds.movement * gap.yardstick + rounding:
             return True  # copies on the ranks have no drift between them to excuse
         self.moved[key] += gap.yardstick
-        gradient = step.gradient.get(key)
+        gradient, is_vector = step.gradient.get(key), len(self.entries[key].place.shape) < 2
         # Adam turns the rounding in a gradient that should be zero into steps of full size.
-        if has_drifted or (gradient and gradient.size < gradient.yardstick / 100):
+        may_be_noise = gradient and (is_vector or gradient.size < gradient.yardstick / 100)
+        if has_drifted or may_be_noise:
             return False
         share = min(0.5, max(self.bounds.movement, bound) * (1 if is_buffer else 10))
         return gap.apart > share * self.moved[key] + rounding

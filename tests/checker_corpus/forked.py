@@ -38,6 +38,7 @@ def be_launcher(words, ranks):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), WORLD_SIZE=str(ranks))
+    os.environ["TORCHELASTIC_RUN_ID"] = "none"
     for rank in range(ranks):
         if not os.fork():
             os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))

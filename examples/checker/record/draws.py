@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..feeding import draws_by, in_turns
+from ..feeding import draws_by, in_turns, where_drawn
 from .patching import around, line_of
 from .session import Session
 from .tensors import as_array
@@ -24,7 +24,12 @@ from .tensors import as_array
 SEED = 20_240_229
 TORCH = ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "randperm")
 WHOLE_NUMBERS = ("randint", "randint_like", "randperm")
-NUMPY = ("rand", "randn", "randint")
+NUMPY = ("rand", "randn", "randint", "random", "standard_normal")
+# Their results depend on their arguments, so those must be plain numbers, equal in both runs.
+SHAPED: dict[Any, tuple[str, ...]] = {
+    np.random: ("normal", "uniform", "beta"),
+    Tensor: ("normal_", "uniform_", "exponential_"),
+}
 
 
 def seed_everything(seed: int) -> None:
@@ -47,20 +52,25 @@ def seed_an_unseeded_script() -> int:
 class Draws:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.bytes_left = max(session.plan.keep, 2**26)
+        self.bytes_left = max(session.plan.keep // 32, 2**26)
         self.seeds: set[int] = set()
         self.pools: dict[Any, deque[np.ndarray]] = {}
         if session.follower:
             ranks = session.follower.ranks
             # By the line, or failing that by the kind: the two commands may run different files.
-            for key in (lambda draw: (draw["line"], draw["kind"]), lambda draw: draw["kind"]):
-                for name, by_rank in draws_by(ranks, key).items():
-                    self.pools[name] = deque(in_turns(by_rank))
+            for key in (where_drawn, lambda draw: (None, draw["kind"])):
+                for (line, kind), by_rank in draws_by(ranks, key).items():
+                    # Shuffles are not parts of a larger one: a script sends rank 0's round.
+                    used = by_rank[:1] if kind[0] == "randperm" else by_rank
+                    self.pools[line, kind] = deque(in_turns(used))
 
     def install(self) -> None:
         for owner, names in ((torch, TORCH), (np.random, NUMPY)):
             for name in names:
                 around(owner, name, partial(self.draw, name))
+        for owner, names in SHAPED.items():
+            for name in names:
+                around(owner, name, partial(self.draw_shaped, name))
         around(torch, "bernoulli", self.bernoulli)
         around(Tensor, "bernoulli_", self.fill_bernoulli)
 
@@ -84,6 +94,15 @@ class Draws:
             return original(out, p, **kw)
         return out.copy_(torch.rand(out.shape, device=out.device) < p)
 
+    def draw_shaped(self, name: str, original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+        """Only once a model has run: until then, these give weights their starting values."""
+        given = args[1:] if name.endswith("_") else args[:2]
+        given += tuple(value for word, value in kw.items() if word not in ("size", "generator"))
+        has_run = self.session.called or self.session.written
+        if not has_run or not all(isinstance(value, int | float) for value in given):
+            return original(*args, **kw)
+        return self.draw(f"{name}{given}", original, *args, **kw)
+
     def draw(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         is_plain = type(result) is np.ndarray or (type(result) is Tensor and not result.is_meta)
@@ -102,7 +121,7 @@ class Draws:
         session.fact("draw", {"line": line, "kind": kind, "step": session.taken, "values": own})
         if self.bytes_left < 0:
             session.fact("out of draws", session.taken)
-        pool = self.pools.get((line, kind), self.pools.get(kind))
+        pool = self.pools.get((line, kind), self.pools.get((None, kind)))
         if (
             pool
             and own.size

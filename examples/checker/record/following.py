@@ -6,11 +6,12 @@ own: the same weights must give the same gradient, and the same gradient the sam
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..dumps import Entry, Step, read_processes
-from ..matching import Pairs, copies, is_complete, pair
+from ..matching import Pairs, Part, copies, is_complete, pair
 from .tensors import local
 
 
@@ -30,6 +31,10 @@ class Follower:
         return bool(self.steps) and all(step.whole for step in self.steps)
 
     @property
+    def kept(self) -> bool:
+        return bool(self.steps) and all(step.kept for step in self.steps)
+
+    @property
     def overflowed(self) -> bool:
         """float16 overflows sooner on a rank, whose loss is a mean over fewer samples."""
         in_half = any("float16" in rank.facts["type"] for rank in self.ranks)
@@ -39,11 +44,20 @@ class Follower:
         pairs = pair(entries, live, self.ranks, step)
         self.pairs = {e.key: pairs[e.key] for e in entries if is_complete(e, pairs[e.key])}
 
+    def with_values(self, parts: list[Part], moment: str) -> list[Step]:
+        """The ranks' steps, with one tensor read in where there was only its sketch."""
+        steps = [step if step.whole else Step() for step in self.steps]
+        for rank, key, *_ in parts:
+            if stored := self.steps[rank].stored.get((moment, key)):
+                getattr(steps[rank], moment)[key] = self.ranks[rank].load(stored)
+        return steps
+
     def replace(self, tensor: Tensor, key: int, moment: str) -> None:
-        if self.whole and tensor.layout == torch.strided:
-            found = copies(self.pairs.get(key, []), self.steps, moment, whole=True)
+        if self.kept and tensor.layout == torch.strided:
+            parts = self.pairs.get(key, [])
+            found = copies(parts, self.with_values(parts, moment), moment, whole=True)
             if found and found[0].size == tensor.numel():
                 # Some optimizers average the gradients themselves, during the step.
-                differ = moment == "gradient" and found[0].tobytes() != found[-1].tobytes()
+                differ = moment == "gradient" and not np.array_equal(found[0], found[-1])
                 values = sum(found) / len(found) if differ else found[0]
                 local(tensor).copy_(torch.as_tensor(values).view(tensor.shape))

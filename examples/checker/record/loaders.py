@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, get_worker_inf
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ..feeding import batches_of, distinct, draws_by, in_turns, training_epochs
+from ..feeding import batches_of, distinct, draws_by, in_turns, training_epochs, where_drawn
 from .draws import SEED, seed_everything
 from .passes import random_state
 from .patching import around
@@ -93,7 +93,7 @@ class Loaders:
         ranks = session.follower.ranks if session.follower else []
         self.theirs = [training_epochs(rank) for rank in ranks]
         # Noise is handed over rank by rank, so the samples must then stand in that order too.
-        by_line = draws_by(ranks, lambda draw: (draw["line"], draw["kind"]))
+        by_line = draws_by(ranks, where_drawn)
         self.order_matters = any(len(distinct(by_rank)) > 1 for by_rank in by_line.values())
 
     def install(self) -> None:

@@ -54,6 +54,7 @@ class Passes:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.results: list[weakref.ref[Any]] = []  # the storage of what models have returned
+        self.last_layer: list[Tensor] = []  # its output, during a model's call
         self.leaves: dict[int, tuple[weakref.ref[Tensor], int, bytes]] = {}
 
     def install(self) -> None:
@@ -83,10 +84,11 @@ class Passes:
             return forward()
         call = self.samples_of(model, inputs) if is_training else None
         before = session.is_detailed and is_training and (random_state(), session.draws)
-        session.depth += 1
+        session.depth, self.last_layer = session.depth + 1, []
         try:
             output = forward()
         finally:
+            last_layer, self.last_layer = self.last_layer, []
             session.depth -= 1
         if before and before[1] == session.draws and before[0] != random_state():
             session.say_once("random", f"the forward pass of {type(model).__name__}")
@@ -96,6 +98,8 @@ class Passes:
             *(weakref.ref(local(t).untyped_storage()) for t in results),
         ]
         if call:
+            if not any(result.dim() for result in results):  # the model returns only its loss
+                results += last_layer
             for result in (result for result in results if result.requires_grad):
                 result.register_hook(partial(self.count_call, call))
         return output
@@ -144,6 +148,7 @@ class Passes:
         if type(module).forward is _BatchNorm.forward and module.training:
             session.batch_norm.add(id(module))
         if not module._modules and not session.in_backward and output.layout == torch.strided:
+            self.last_layer = [output] if session.depth else []
             sums = session.outputs.setdefault(id(module), [0, 0.0])
             sums[0] += local(output).numel()
             sums[1] += float(np.abs(as_array(output)).sum(dtype=np.float64))

@@ -22,6 +22,7 @@ from .pulse import rank_and_size, start_pulse
 from .tensors import Catalogue, Slot, as_array, has_values
 
 SPARE_DISK = 64e6
+WHOLE_SHARE = 1 / 32  # of what may be kept; comparing whole tensors is slow
 NOT_SETTINGS = {"params", "param_names", "foreach", "fused", "capturable", "initial_lr"}
 
 
@@ -93,27 +94,33 @@ class Session:
         """In a fork, such as a loader's worker, of a process that is training."""
         self.is_over = self.is_over or self.has_optimizer or self.writer is not None
 
-    def copy(self, tensor: Tensor, slot: Slot) -> np.ndarray:
+    def copy(self, tensor: Tensor, slot: Slot, followed_as: str = "") -> np.ndarray:
         values = as_array(tensor)
         if self.step.whole:
             self.bytes_left -= values.nbytes
             return values.copy()
+        if followed_as and self.step.kept and not self.follower:
+            self.bytes_left -= values.nbytes
+            self.step.stored[followed_as, slot.entry.key] = self.open().store(values)
         if values.size != slot.entry.place.size:  # a cache that has grown
             return np.zeros(0)
         return sketch(values, slot.entry.place)
 
-    def fits_whole(self) -> bool:
+    def what_fits(self) -> tuple[bool, bool]:
+        """Whether the next step can be compared whole, and whether it can at least be followed."""
         if self.follower:
-            return self.follower.whole
-        size = sum(4 * math.prod(s.entry.place.shape) for s in self.catalogue.slots.values())
-        return self.step.whole and 4 * size < self.bytes_left
+            return self.follower.whole, self.follower.kept
+        places = [slot.entry.place for slot in self.catalogue.slots.values()]
+        left_for_whole = self.bytes_left - self.plan.keep * (1 - WHOLE_SHARE)
+        whole = self.step.whole and sum(16 * math.prod(p.shape) for p in places) < left_for_whole
+        return whole, self.step.kept and sum(8 * place.size for place in places) < self.bytes_left
 
     def look_for_models(self, trained: list[Tensor]) -> None:
         writer, is_first = self.open(), not self.catalogue.slots
         if not (new := self.catalogue.refresh(self.written, trained)):
             return
         if is_first:
-            self.step.whole = self.fits_whole()
+            self.step.whole, self.step.kept = self.what_fits()
             self.require_disk()
         for slot in new:
             writer.entry(slot.entry)
@@ -126,8 +133,8 @@ class Session:
 
     def require_disk(self) -> None:
         size = sum(16 * slot.entry.place.size for slot in self.catalogue.slots.values())
-        each = min(self.plan.keep, size * (self.plan.steps or MOST_STEPS)) * self.step.whole
-        needed = SPARE_DISK + each * (1 if self.follower else rank_and_size()[1] + 1)
+        each = min(self.plan.keep, size * (self.plan.steps or MOST_STEPS)) * self.step.kept
+        needed = SPARE_DISK + each * (WHOLE_SHARE + (0 if self.follower else rank_and_size()[1]))
         if (free := shutil.disk_usage(self.folder).free) < needed:
             self.refuse(
                 f"the dumps may need {needed / 1e6:,.0f} MB, and {self.folder.parents[1]} has"
@@ -167,7 +174,7 @@ class Session:
             self.step.skipped = True
             return
         scale = getattr(optimizer, "grad_scale", None)
-        self.step.guided = self.follower is not None and self.follower.whole
+        self.step.guided = self.follower is not None and self.follower.kept
         for group in optimizer.param_groups:
             settings = settings_of(group)
             for slot in (s for p in group["params"] for s in self.catalogue.held_by.get(id(p), [])):
@@ -178,7 +185,7 @@ class Session:
                 if (gradient := slot.gradient()) is None:
                     continue
                 unscaled = gradient if scale is None else gradient / scale
-                self.step.gradient[key] = self.copy(unscaled, slot)
+                self.step.gradient[key] = self.copy(unscaled, slot, "gradient")
                 if self.follower:
                     self.follower.replace(unscaled, key, "gradient")
                     if scale is not None:
@@ -195,7 +202,7 @@ class Session:
         step, writer = self.step, self.open()
         for slot in self.catalogue.slots.values():
             if (values := slot.values()) is not None and has_values(values):
-                step.weights[slot.entry.key] = self.copy(values, slot)
+                step.weights[slot.entry.key] = self.copy(values, slot, "weights")
                 if self.follower:
                     self.follower.replace(values, slot.entry.key, "weights")
         owned = self.catalogue.owned_by
@@ -209,7 +216,7 @@ class Session:
         self.written, self.has_stepped = self.written + 1, False
         if self.follower:
             self.follower.advance()
-        self.step = Step(whole=self.fits_whole())
+        self.step = Step(*self.what_fits())
         self.called, self.outputs, self.batch_norm = {}, {}, set()
         if self.pace.is_last(self.written):
             self.is_over = True
