@@ -38,19 +38,26 @@ class Kinks:
     """A ReLU's input within rounding of zero can fall on either side, which switches its gradient.
 
     That is rare: a layer whose n inputs each matter by 1/sqrt(n) sees it about once in 1e7/n steps.
-    So errors of this kind are allowed only as often as their size makes likely.
+    Each layer before it adds rounding, and so makes it likelier. Errors of this kind are allowed
+    only as often as their size makes likely.
     """
 
-    def __init__(self, elements: int, steps: int) -> None:
+    def __init__(self, elements: int, layers: int, steps: int) -> None:
         self.elements, self.steps = elements, steps
+        self.rounding = min(10, max(1, layers / 2))
         self.errors: list[float] = []
 
     @property
     def are_likely(self) -> bool:
         return self.elements * self.steps >= 5e4
 
+    @property
+    def are_too_steady(self) -> bool:
+        """A large error in nearly every step may as well be a fault."""
+        return self.steps >= 5 and sum(error > 3e-3 for error in self.errors) > 0.8 * self.steps
+
     def steps_between(self, error: float) -> float:
-        return max(1, 3e6 / min(self.elements, 30 / error**2))
+        return max(1, 3e6 / self.rounding / min(self.elements, 30 / error**2))
 
     def allow(self, error: float, has_drift: bool) -> bool:
         if error > 0.1 or not self.are_likely:

@@ -135,6 +135,11 @@ def judge(one: Run, ranks: Run, bound: float | None) -> Verdict:
         key for key in comparison.resized if key in own.live and not own.entries[key].is_buffer
     ]:
         raise CannotCompare(f"{comparison.names(resized)} changes its shape, and was not compared.")
+    if diagnosis.kinks.are_too_steady:
+        raise CannotCompare(
+            f"the early layers' gradients are off by up to {max(diagnosis.kinks.errors):.0e} in"
+            " nearly every step. That may be a fault, or rounding at ReLUs. Check in float64."
+        )
     if not diagnosis.has_gradients:
         raise CannotCompare(
             "no optimizer got a gradient other than zero. Does it hold the model's parameters, and"

@@ -24,10 +24,11 @@ class Diagnosis:
         self.comparison, self.bounds = comparison, comparison.bounds
         self.epochs, self.noise = epoch_findings(comparison), Noise(comparison)
         self.augmented_alike = augmented_alike
-        elements = Counter[int]()
-        for number, count in comparison.own.facts["kinks"]:
+        elements, depth = Counter[int](), 0
+        for number, count, layers in comparison.own.facts["kinks"]:
             elements[number] += count
-        self.kinks = Kinks(max(elements.values(), default=0), steps)
+            depth = max(depth, layers)
+        self.kinks = Kinks(max(elements.values(), default=0), depth, steps)
         self.movement = Movement(comparison)
         # The ranks that have every layer, unlike a pipeline's stages.
         layers = comparison.own.live & comparison.matched_set

@@ -176,18 +176,18 @@ class Passes:
     def walk(self, roots: list[Tensor]) -> list[Tensor]:
         """The graph's leaves. On the way, count the elements that pass a kink, such as ReLU's."""
         waiting: list[Any] = [root.grad_fn for root in roots if root.grad_fn]
-        seen, leaves, kinks = set(waiting), [], 0
+        seen, leaves, kinks = set(waiting), [], []
         while waiting:
             node = waiting.pop()
             if type(node).__name__ == "AccumulateGrad":
                 leaves.append(node.variable)
             elif node.name().startswith(KINKS):
-                kinks += int(np.prod(node._input_metadata[0].shape))
+                kinks.append(int(np.prod(node._input_metadata[0].shape)))
             following = {n for n, _ in node.next_functions if n is not None} - seen
             seen |= following
             waiting += following
         if kinks:
-            self.session.fact("kinks", (self.session.written, kinks))
+            self.session.fact("kinks", (self.session.written, sum(kinks), len(kinks)))
         return leaves
 
     def look_for_strays(self, leaves: list[Tensor]) -> None:
