@@ -68,8 +68,8 @@ class Draws:
         for owner, names in ((torch, TORCH), (np.random, NUMPY)):
             for name in names:
                 around(owner, name, partial(self.draw, name))
-        for owner, names in SHAPED.items():
-            for name in names:
+        for owner, shaped in SHAPED.items():
+            for name in shaped:
                 around(owner, name, partial(self.draw_shaped, name))
         around(torch, "bernoulli", self.bernoulli)
         around(Tensor, "bernoulli_", self.fill_bernoulli)
