@@ -16,6 +16,7 @@ EXPECTED = json.loads((CORPUS / "standalone/expected.json").read_text())
 QUICK = {  # by mutation
     0: "outside_ddp no_set_epoch same_noise last_micro_batch_only tied_stages local_norm"
     " one_rank_skips fast_average closure overflow tensor bfloat16",
+    2: "local_norm",  # a layer that is never called starts with the same zeros as a sharded one
     3: "rank_0_buffer mean_of_means hidden_step optimizer_before_sharding",  # by sketches alone
 }
 
@@ -33,6 +34,12 @@ def test_each_fault_gets_its_cause_and_its_fixed_twin_passes(mutation):
     assert {r["name"]: r["right"]["word"] for r in results} == dict.fromkeys(names, "SAME")
     causes = {r["name"]: dict(r["faulty"]["findings"][:1]).keys() for r in results if "faulty" in r}
     assert causes == {name: {FAULTS[name]["cause"]} for name in names if name in FAULTS}
+
+
+def test_rounding_at_relus_in_bf16_is_neither_a_fault_nor_a_pass():
+    (result,) = results_of("trials.py", 2, "fsdp_bfloat16")
+    assert result["right"]["word"] == "NOT CHECKED"
+    assert "Check in float32" in result["right"]["summary"]
 
 
 def test_standalone_scripts_get_their_verdicts():

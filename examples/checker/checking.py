@@ -140,6 +140,12 @@ def judge(one: Run, ranks: Run, bound: float | None) -> Verdict:
             f"the early layers' gradients are off by up to {max(diagnosis.kinks.errors):.0e} in"
             " nearly every step. That may be a fault, or rounding at ReLUs. Check in float64."
         )
+    if diagnosis.in_doubt:
+        name, error = diagnosis.in_doubt
+        raise CannotCompare(
+            f"the gradient of {name} is off by {error:.0e}. That may be a fault, or the rounding of"
+            f" {comparison.bounds.precision} at ReLUs. Check in float32."
+        )
     if not diagnosis.has_gradients:
         raise CannotCompare(
             "no optimizer got a gradient other than zero. Does it hold the model's parameters, and"

@@ -25,7 +25,8 @@ class Diagnosis:
         self.epochs, self.noise = epoch_findings(comparison), Noise(comparison)
         self.augmented_alike = augmented_alike
         elements, depth = Counter[int](), 0
-        for number, count, layers in comparison.own.facts["kinks"]:
+        kinks = [] if self.bounds.precision == "float64" else comparison.own.facts["kinks"]
+        for number, count, layers in kinks:
             elements[number] += count
             depth = max(depth, layers)
         self.kinks = Kinks(max(elements.values(), default=0), depth, steps)
@@ -37,6 +38,7 @@ class Diagnosis:
         self.worst = self.drift = 0.0  # of the gradients that passed: before is_free, and in all
         self.is_free = False  # the one process began this step with weights of its own making
         self.off_by: tuple[str, float] | None = None
+        self.in_doubt: tuple[str, float] | None = None  # off by what may be rounding at a ReLU
         self.batch_share: float | None = None
         self.has_drifted = self.inputs_agree = self.has_gradients = self.had_dropout = False
         self.even_passes = False  # whether the ranks began with equally many backward passes
@@ -69,6 +71,8 @@ class Diagnosis:
             self.doubt_if_random(found, batches)
             if self.may_be_drift(found):
                 found, self.off_by, self.has_drifted = None, None, True
+            elif self.may_be_coarse_kinks(found, step, bound):
+                found, self.off_by, self.in_doubt = None, None, self.in_doubt or self.off_by
         findings = [*filter(None, [found, next(setting_findings(comparison, step), None)])]
         apart = [key for key, gap in step.gradient.items() if gap.spread > bound]
         if found and found.cause == "same noise" and is_off and apart:  # noise would not do that
@@ -86,6 +90,13 @@ class Diagnosis:
         is_shapeless = self.is_free and found.cause in (*OR_CHANCE, "batch norm")
         is_small = self.off_by is not None and self.off_by[1] < LEAP
         return is_shapeless and (is_small or self.kinks.are_likely)
+
+    def may_be_coarse_kinks(self, found: Finding, step: Compared, bound: float) -> bool:
+        """In 16 bits, ReLUs fall on the other side in every step, even in a small network."""
+        is_coarse = self.kinks.elements > 0 and self.bounds.precision in ("bfloat16", "float16")
+        is_small = self.off_by is not None and self.off_by[1] < 0.5
+        is_shapeless = found.cause in ("tensor", "unknown") and self.looks_like_a_kink(step, bound)
+        return is_coarse and is_small and is_shapeless
 
     def in_the_loop(self, step: Compared) -> Iterator[Finding]:
         """Did all processes do the same things?"""

@@ -127,6 +127,9 @@ class Session:
             if (values := slot.values()) is not None:
                 self.step.start[slot.entry.key] = self.copy(values, slot)
         self.note_live(trained)
+        self.match_again()
+
+    def match_again(self) -> None:
         if self.follower:
             entries = [slot.entry for slot in self.catalogue.slots.values()]
             self.follower.match(entries, self.live, self.written)
@@ -152,6 +155,7 @@ class Session:
         if new := keys - self.live:
             self.live |= new
             self.fact("live", new)
+            self.match_again()  # tensors in use are paired first
 
     def before_clipping(self, parameters: list[Tensor], limit: float | None) -> None:
         if self.is_over:
