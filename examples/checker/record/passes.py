@@ -202,6 +202,7 @@ class Passes:
                 continue  # what FSDP has gathered
             values = as_array(local(leaf).reshape(-1)[:4096]).tobytes()
             earlier, step, old = self.leaves.get(id(leaf), (lambda: None, 0, b""))
-            if earlier() is leaf and step < session.written and old != values:
+            is_known = earlier() is leaf
+            if is_known and step < session.written and old != values:
                 session.say_once("stray", tuple(leaf.shape))
             self.leaves[id(leaf)] = weakref.ref(leaf), session.written, values
