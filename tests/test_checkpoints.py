@@ -15,6 +15,7 @@ def benchmark(script, *arguments):
     return run(*command, cwd=ROOT, PYTHONPATH="examples")
 
 
+@pytest.mark.costly
 def test_nothing_is_lost_to_kills_in_a_save_or_to_a_full_disk():
     # While shards are written in the background, and between the rename and the deletion.
     result = benchmark("checkpoint_faults.py", "1", "10")

@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from support import BOOK, ROOT
+from support import BOOK, COSTLY, ROOT
 
 
 class Requests(HTMLParser):
@@ -57,6 +57,12 @@ FEW_LINES = """() => {
 }"""
 
 
+def empty_the_search(site, tab):
+    """Indexing the whole book on every page would take most of the time. test_search.py does it."""
+    empty = {**json.loads((site / "search/search_index.json").read_text()), "docs": []}
+    tab.route("**/search_index.json", lambda route: route.fulfill(json=empty))
+
+
 def first_load(site, site_url, addresses):
     """Gzipped bytes, without the search index."""
     paths = {site / a.removeprefix(site_url) for a in addresses if a.startswith(site_url)}
@@ -66,21 +72,17 @@ def first_load(site, site_url, addresses):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("half", [0, 1])
-def test_every_page_is_sound_small_and_accessible(site, site_url, tab, half):
+def test_every_page_is_sound_and_small(site, site_url, tab):
     faults, requests = [], []
-    axe = (ROOT / "node_modules/axe-core/axe.min.js").read_text()
     tab.on("pageerror", lambda error: faults.append((tab.url, error.message)))
     tab.on("console", lambda m: m.type != "error" or faults.append((tab.url, m.text)))
     tab.on("request", lambda request: requests.append(request.url))
     tab.on("response", lambda r: r.status < 400 or faults.append((r.url, r.status)))
-    # Indexing the whole book on every page would take most of the time. test_search.py does it.
-    empty = {**json.loads((site / "search/search_index.json").read_text()), "docs": []}
-    tab.route("**/search_index.json", lambda route: route.fulfill(json=empty))
+    empty_the_search(site, tab)
+    tab.set_viewport_size({"width": 375, "height": 700})
 
-    for page in pages(site)[half::2]:
+    for page in pages(site):
         requests.clear()
-        tab.set_viewport_size({"width": 375, "height": 700})
         tab.goto(site_url + page)
         tab.evaluate(OPEN_BLOCKS)
         if tab.evaluate("document.documentElement.scrollWidth") > 375:
@@ -91,8 +93,19 @@ def test_every_page_is_sound_small_and_accessible(site, site_url, tab, half):
         faults += [(page, a) for a in requests if not a.startswith((site_url, "data:"))]
         if (size := first_load(site, site_url, requests)) >= 200_000:
             faults.append((page, f"loads {size} bytes"))
+    assert not faults, "\n".join(map(str, faults))
 
-        tab.set_viewport_size({"width": 1300, "height": 800})
+
+@pytest.mark.full
+@pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=COSTLY) for n in range(1, 5))])
+def test_every_page_is_accessible(site, site_url, tab, part):
+    faults, axe = [], (ROOT / "node_modules/axe-core/axe.min.js").read_text()
+    empty_the_search(site, tab)
+    tab.set_viewport_size({"width": 1300, "height": 800})
+
+    for page in pages(site)[part::5]:
+        tab.goto(site_url + page)
+        tab.evaluate(OPEN_BLOCKS)
         tab.add_style_tag(content="* { transition: none !important; }")
         tab.evaluate(FEW_LINES)
         tab.evaluate(axe)

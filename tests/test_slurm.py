@@ -62,7 +62,7 @@ def test_every_job_script_passes_shellcheck_and_sbatch(profile, tmp_path):
         ("layer_split", 1),
         ("ddp", 1),
         ("multinode", 2),
-        ("srun", 2),
+        pytest.param("srun", 2, marks=COSTLY),
         pytest.param("tensorflow_multi_worker", 2, marks=COSTLY),
         pytest.param("ray_train", 2, marks=COSTLY),
         pytest.param("horovod_data_parallel", 1, marks=COSTLY),
@@ -81,11 +81,10 @@ def test_an_unmodified_job_script_passes_the_check(tmp_path, name, nodes):
     "name",
     [
         "fsdp",
-        "tensor",
-        "pipeline",
-        "accelerate_ddp",
-        "elastic",
-        pytest.param("deepspeed_pipeline", marks=COSTLY),
+        *(
+            pytest.param(name, marks=COSTLY)
+            for name in ("tensor", "pipeline", "accelerate_ddp", "elastic", "deepspeed_pipeline")
+        ),
     ],
 )
 def test_each_kind_of_parallelism_crosses_both_nodes_of_a_centres_cluster(tmp_path, name):
@@ -158,13 +157,20 @@ def test_a_dry_run_lists_jobs_and_gpu_hours_and_too_large_is_not_run(tmp_path):
     assert "not run: too large for this cluster" in result.stdout
 
 
-@pytest.mark.parametrize("name", slurm_trials.TRIALS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=COSTLY if "example" in trial else [])
+        for name, trial in slurm_trials.TRIALS.items()
+    ],
+)
 def test_what_the_chapter_shows_slurm_doing_still_happens(name):
     fresh = slurm_trials.run_trial(name)  # raises unless the expected lines appear
     recorded = json.loads(slurm_trials.RESULTS.read_text())["trials"][name]
     assert fresh["commands"] == recorded["commands"]
 
 
+@pytest.mark.costly
 def test_each_troubleshooting_entry_fails_when_broken_and_runs_when_mended():
     recorded = json.loads(slurm_faults.RESULTS.read_text())
     for name, fault in slurm_faults.FAULTS.items():  # in one test, as they share a mended job

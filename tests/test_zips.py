@@ -16,8 +16,10 @@ from support import BOOK, COSTLY, FULL, ROOT, marks_of, shardbook
 SIM = Settings(device="sim")
 # One for each kind of parallelism, and those whose fixes the pages print.
 MAIN_ON_SIM = {"ddp", "fsdp", "tensor", "pipeline", "layer_split", "hangs", "silent"}
+# Its manifest does not say "costly", since test_finetune.py needs its download in any case.
+CPU_MARKS = {name: marks_of(name) for name in BOOK.examples} | {"finetune": COSTLY}
 RUNS = [
-    *(pytest.param(e, "cpu", id=name, marks=marks_of(name)) for name, e in BOOK.examples.items()),
+    *(pytest.param(e, "cpu", id=name, marks=CPU_MARKS[name]) for name, e in BOOK.examples.items()),
     *(
         pytest.param(e, "sim", id=f"{name}-sim", marks=FULL if name in MAIN_ON_SIM else COSTLY)
         for name, e in BOOK.examples.items()
