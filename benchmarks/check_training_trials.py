@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import BOOK, output_of, save_results, seconds_of, torchrun
+from measuring import BOOK, hardware, output_of, save_results, seconds_of, torchrun
 
 HERE, CORPUS = Path(__file__).parent, BOOK.root / "tests/checker_corpus"
 KINDS = tomllib.loads((CORPUS / "kinds.toml").read_text())
@@ -116,8 +116,10 @@ def main() -> None:
     if unknown := set(sys.argv[1:]) - set(PARTS):
         sys.exit(f"there is no part {unknown.pop()}: choose from {', '.join(PARTS)}")
     os.environ["PYTHONPATH"] = str(BOOK.root / "examples")
-    measured = {name: PARTS[name]() for name in sys.argv[1:] or PARTS}
-    results = json.loads((BOOK.root / "docs/results/check_training.json").read_text()) | measured
+    results = json.loads((BOOK.root / "docs/results/check_training.json").read_text())
+    if sys.argv[1:] and results["hardware"] != hardware():
+        sys.exit(f"the other parts were measured on {results['hardware']}: measure them all")
+    results |= {name: PARTS[name]() for name in sys.argv[1:] or PARTS}
     results = {name: results[name] for name in PARTS if name in results}
     reports = {name: kind["report"] for name, kind in KINDS["faults"].items() if "report" in kind}
     save_results("check_training", {"totals": totals(results), **results, "reports": reports})

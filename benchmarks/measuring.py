@@ -35,9 +35,12 @@ def seconds_of(*command: str | Path, cwd: Path) -> float:
     return time.perf_counter() - start
 
 
+def hardware() -> str:
+    return f"{processor_name()}, torch {version('torch')}"
+
+
 def save_results(name: str, results: dict[str, Any]) -> None:
     """Pages read them with `results(name)`."""
-    hardware = f"{processor_name()}, torch {version('torch')}"
-    text = json.dumps({"hardware": hardware, **results}, indent=1)
+    text = json.dumps({"hardware": hardware(), **results}, indent=1)
     write_whole(BOOK.root / f"docs/results/{name}.json", f"{text}\n".encode())
     print(text)
