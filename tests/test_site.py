@@ -57,6 +57,15 @@ FEW_LINES = """() => {
 }"""
 
 
+def faults_of(tab):
+    """A list that fills with script errors and failed requests as the tab is used."""
+    faults = []
+    tab.on("pageerror", lambda error: faults.append((tab.url, error.message)))
+    tab.on("console", lambda m: m.type != "error" or faults.append((tab.url, m.text)))
+    tab.on("response", lambda r: r.status < 400 or faults.append((r.url, r.status)))
+    return faults
+
+
 def empty_the_search(site, tab):
     """Indexing the whole book on every page would take most of the time. test_search.py does it."""
     empty = {**json.loads((site / "search/search_index.json").read_text()), "docs": []}
@@ -73,11 +82,8 @@ def first_load(site, site_url, addresses):
 
 @pytest.mark.full
 def test_every_page_is_sound_and_small(site, site_url, tab):
-    faults, requests = [], []
-    tab.on("pageerror", lambda error: faults.append((tab.url, error.message)))
-    tab.on("console", lambda m: m.type != "error" or faults.append((tab.url, m.text)))
+    faults, requests = faults_of(tab), []
     tab.on("request", lambda request: requests.append(request.url))
-    tab.on("response", lambda r: r.status < 400 or faults.append((r.url, r.status)))
     empty_the_search(site, tab)
     tab.set_viewport_size({"width": 375, "height": 700})
 
@@ -99,7 +105,7 @@ def test_every_page_is_sound_and_small(site, site_url, tab):
 @pytest.mark.full
 @pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=COSTLY) for n in range(1, 5))])
 def test_every_page_is_accessible(site, site_url, tab, part):
-    faults, axe = [], (ROOT / "node_modules/axe-core/axe.min.js").read_text()
+    faults, axe = faults_of(tab), (ROOT / "node_modules/axe-core/axe.min.js").read_text()
     empty_the_search(site, tab)
     tab.set_viewport_size({"width": 1300, "height": 800})
 
